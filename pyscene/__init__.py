@@ -1,0 +1,1 @@
+"""Give every pixel of a photo a class."""
