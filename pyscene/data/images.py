@@ -1,0 +1,108 @@
+"""Any picture that a user brings, as upright 8-bit RGB."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from pyscene.data.limits import MAX_PIXELS
+from pyscene.data.tree import File
+from pyscene.errors import InputError
+from pyscene.files import StrPath
+
+ImageLike = StrPath | File | Image.Image | np.ndarray
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+def read_image(image: ImageLike) -> np.ndarray:
+    """A path, PIL image or array (H×W or H×W×C) as H×W×3 uint8, upright as a viewer shows it."""
+    if isinstance(image, np.ndarray):
+        return _as_rgb(image, "the image")
+    if isinstance(image, Image.Image):
+        name = getattr(image, "filename", None) or "the image"
+        with _decoding(name):
+            _check_size(*image.size, name)
+            picture = ImageOps.exif_transpose(image)
+    elif isinstance(image, str | os.PathLike | File):
+        file = image if isinstance(image, File) else File.at(image)
+        name, picture = str(file), open_picture(file)
+    else:
+        raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
+    if picture.mode not in ("RGB", "RGBA", "L", "F") and not picture.mode.startswith("I"):
+        picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")
+    return _as_rgb(np.array(picture), name)
+
+
+def open_picture(file: File) -> Image.Image:
+    """Decode a file in its own mode, upright."""
+    with file.open() as stream:
+        return decode_picture(stream, str(file))
+
+
+def decode_picture(stream: IO[bytes], name: str) -> Image.Image:
+    with _decoding(name):
+        picture = Image.open(stream, formats=_FORMATS)
+        _check_size(*picture.size, name)
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def fingerprint(pixels: np.ndarray) -> str:
+    """A short hash of an array's shape and values."""
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name}: {_TOO_LARGE}") from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{name}: is not a readable image ({', '.join(_FORMATS)})") from error
+    except (OSError, SyntaxError, ValueError, TypeError) as error:
+        raise InputError(f"{name}: the image is damaged or cut off ({error})") from error
+
+
+def _check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name}: {width}×{height} {_TOO_LARGE}")
+
+
+def _as_rgb(array: np.ndarray, name: str) -> np.ndarray:
+    pixels = array[..., None] if array.ndim == 2 else array
+    if pixels.ndim != 3 or pixels.shape[2] > 4 or pixels.size == 0:
+        raise InputError(f"{name}: expected H×W, or H×W×C with 1 to 4 channels, not {array.shape}")
+    _check_size(pixels.shape[1], pixels.shape[0], name)
+    pixels = _as_uint8(pixels[..., : 3 if pixels.shape[2] >= 3 else 1], name)  # without alpha
+    return np.require(pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels, None, "CW")
+
+
+def _as_uint8(pixels: np.ndarray, name: str) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind not in "buif":
+        raise InputError(f"{name}: pixels must be numbers, not {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    if pixels.dtype.kind in "bf":
+        if not (low > -1e-3 and high < 1 + 1e-3):  # resampling leaves a little overshoot
+            raise InputError(
+                f"{name}: float pixels must run from 0 to 1, but these run from {low:g} to "
+                f"{high:g}; scale them, or give uint8"
+            )
+        return np.rint(pixels.astype(np.float32) * 255).astype(np.uint8)
+    if low < 0 or high > 0xFFFF:
+        raise InputError(f"{name}: pixels must fit 16 bits, but these run from {low} to {high}")
+    # Cameras store 12 bits in 16, which would come out nearly black on the full scale.
+    depth = next(bits for bits in (8, 12, 16) if int(high) < 1 << bits)
+    return (pixels >> (depth - 8)).astype(np.uint8)

@@ -1,0 +1,9 @@
+"""What is refused at once, before it can exhaust memory or disk. All lie far above real use."""
+
+MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
+MAX_CLASSES = 4_096
+MAX_ANNOTATION_BYTES = 1 << 30  # twice the whole of COCO's training annotations
+MAX_TABLE_BYTES = 1 << 20
+MAX_SHAPES = 100_000  # in one image
+MAX_OUTLINE = 20_000_000  # the length of one shape's outline, in pixels
+MAX_TAR_BYTES = 8 << 30  # a tar file is unpacked; a zip is read in place and has no such limit

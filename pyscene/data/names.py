@@ -1,0 +1,29 @@
+"""Class names: how they are tidied, compared and shown."""
+
+import unicodedata
+from collections.abc import Sequence
+
+BACKGROUND = "background"
+
+
+def tidy(name: object) -> str:
+    """A class name without stray spaces, in one Unicode form, with one spelling of background."""
+    text = " ".join(unicodedata.normalize("NFC", str(name)).split())
+    return BACKGROUND if text.lower().strip("_") == BACKGROUND else text
+
+
+def means_unlabelled(name: str) -> bool:
+    return name.lower() in ("__ignore__", "unlabeled", "unlabelled")
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each name's index in `known`, or -1. Letter case counts only where it tells two apart."""
+    exact = {tidy(name): index for index, name in enumerate(known)}
+    wanted = [tidy(name) for name in names]
+    loose = {name.casefold(): exact[name] for name in sorted(exact.keys() - set(wanted))}
+    return [exact.get(name, loose.get(name.casefold(), -1)) for name in wanted]
+
+
+def printable(text: object) -> str:
+    """Text with control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))

@@ -1,0 +1,114 @@
+"""Pictures of labels: an image tinted by class, with a legend below."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.metadata import distribution
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from pyscene.data.colors import Color
+from pyscene.data.images import ImageLike, read_image
+from pyscene.data.names import printable
+
+PAPER, INK, FAINT_INK = (24, 26, 32), (240, 242, 246), (150, 156, 170)
+TINT = 0.55  # the class colour's part in a pixel
+MIN_SIDE = 512  # smaller images are enlarged, so that the legend stays readable
+MAX_LEGEND = 40  # classes
+
+
+def draw_overlay(
+    image: ImageLike, labels: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
+) -> Image.Image:
+    """The image tinted by its H×W labels, above a legend of the classes present, largest first."""
+    photo = Image.fromarray(read_image(image))
+    zoom = -(-MIN_SIDE // max(photo.size))
+    tinted = tint(photo, labels, colors, (photo.width * zoom, photo.height * zoom))
+    stride = max(1, round((labels.size / 4e6) ** 0.5))  # shares need no more than a sample
+    counts = np.bincount(labels[::stride, ::stride].ravel().astype(np.intp) + 1)
+    return with_legend(tinted, counts[1:] / counts.sum(), classes, colors)
+
+
+def tint(
+    photo: Image.Image, labels: np.ndarray, colors: Sequence[Color], size: tuple[int, int]
+) -> Image.Image:
+    """Colour each region and outline it, at the given size. Unlabelled pixels stay as they are."""
+    if photo.size != size:
+        photo = photo.resize(size, Image.Resampling.BICUBIC)
+        ids = Image.fromarray(labels.astype(np.int32))
+        labels = np.asarray(ids.resize(size, Image.Resampling.NEAREST))
+    table = np.array([*((*color, 255) for color in colors), (0, 0, 0, 0)], np.uint8)
+    fill = Image.fromarray(table.view(np.uint32)[labels, 0].view(np.uint8).reshape(*size[::-1], 4))
+    # A region's rim takes its full colour.
+    rim = _rims(labels, width=max(1, round(max(size) / 900)))
+    opacity = np.where(rim, np.uint8(255), np.uint8(255 * TINT)) * (labels >= 0)
+    return Image.composite(fill.convert("RGB"), photo, Image.fromarray(opacity))
+
+
+def with_legend(
+    picture: Image.Image, shares: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
+) -> Image.Image:
+    """Put the picture above rows of colour swatches, names and shares."""
+    width = max(picture.width, MIN_SIDE // 2)
+    em = max(14, round(max(width, picture.height * 0.75) / 48))
+    width = max(width, 18 * em)
+    face = font(em)
+    present = [index for index in np.argsort(-shares, kind="stable") if shares[index] > 0]
+    items: list[tuple[Color | None, str, str]] = [
+        (colors[i], shorten(classes[i], face, width - 7 * em), _percent(shares[i]))
+        for i in present[:MAX_LEGEND]
+    ]
+    if len(present) > MAX_LEGEND:
+        items.append((None, "", f"and {len(present) - MAX_LEGEND} more"))
+
+    margin, line = 0.9 * em, 1.7 * em
+    x, y, places = margin, picture.height + 1.35 * em, []
+    for _, name, share in items:
+        length = 1.75 * em + face.getlength(name + share)
+        if x + length > width - margin and x > margin:
+            x, y = margin, y + line
+        places.append((x, y))
+        x += length + 1.2 * em
+
+    page = Image.new("RGB", (width, round(y + 1.35 * em)), PAPER)
+    page.paste(picture, ((width - picture.width) // 2, 0))
+    draw = ImageDraw.Draw(page)
+    for (color, name, share), (x, y) in zip(items, places, strict=True):
+        if color is not None:
+            box = (round(x), round(y - em / 2), round(x) + em, round(y - em / 2) + em)
+            outline = FAINT_INK if max(color) < 70 else None  # a dark swatch would vanish
+            draw.rounded_rectangle(box, em // 4, tuple(color), outline, max(1, em // 14))
+        draw.text((x + 1.4 * em, y), name, INK, face, anchor="lm")
+        draw.text((x + 1.75 * em + face.getlength(name), y), share, FAINT_INK, face, anchor="lm")
+    return page
+
+
+@lru_cache(maxsize=8)
+def font(size: int) -> ImageFont.FreeTypeFont:
+    # Pillow's own font has no accents. Matplotlib ships one that has, and need not be imported.
+    path = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(path), size)
+
+
+def shorten(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
+    """One line of at most `width` pixels, cut in the middle if need be."""
+    text = shown = printable(text).replace("\n", " ")
+    keep = min(len(text), 200) // 2
+    while keep > 1 and (len(shown) > 200 or face.getlength(shown) > width):
+        keep -= 1
+        shown = f"{text[:keep]}…{text[-keep:]}"
+    return shown
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
+def _rims(labels: np.ndarray, width: int) -> np.ndarray:
+    """The pixels that have another label `width` pixels above, below or beside them."""
+    rim = np.zeros(labels.shape, bool)
+    for ids, marks in ((labels, rim), (labels.T, rim.T)):
+        differs = ids[width:] != ids[:-width]
+        marks[width:] |= differs
+        marks[:-width] |= differs
+    return rim

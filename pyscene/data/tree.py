@@ -1,0 +1,161 @@
+"""The files of a dataset, whether they lie in a folder or in an archive."""
+
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from pyscene.data.limits import MAX_ANNOTATION_BYTES, MAX_TAR_BYTES
+from pyscene.errors import InputError
+from pyscene.files import StrPath
+
+PICTURE_SUFFIXES = frozenset(
+    f".{kind}" for kind in "jpg jpeg jfif mpo png tif tiff bmp webp gif ppm pgm avif heic".split()
+)
+# What file managers, editors and pyscene itself leave among users' files.
+_STRAY = re.compile(
+    r"\.[^.].*|__macosx|@eadir|thumbs\.db|pyscene-check\.jpg|.*\.overlay\.jpg", re.I
+)
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class File:
+    """One file, known by its `path` inside the dataset and printed as its whole location."""
+
+    path: PurePosixPath
+    location: Path
+    member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = field(default=None, compare=False)
+
+    @classmethod
+    def at(cls, path: StrPath) -> "File":
+        return cls(PurePosixPath(Path(path).name), Path(path))
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    @property
+    def name(self) -> str:
+        """The file's name in lower case, for matching."""
+        return self.path.name.lower()
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """The folders above the file in lower case, for matching."""
+        return tuple(part.lower() for part in self.path.parts[:-1])
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open for reading. What goes wrong in the block is reported under the file's name."""
+        try:
+            with (
+                self.member[0].open(self.member[1])
+                if self.member
+                else self.location.open("rb") as f
+            ):
+                yield f
+        except (OSError, *_ARCHIVE_ERRORS) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"{self}: cannot be read ({reason})") from error
+
+    def read_bytes(self, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+        with self.open() as stream:
+            size = self.member[1].file_size if self.member else self.location.stat().st_size
+            if size > limit:
+                raise InputError(f"{self}: {size:,} bytes is over the limit of {limit:,}")
+            return stream.read(size)
+
+    def read_lines(self, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
+        """Every line, blank ones too, without the spaces around it."""
+        try:
+            text = self.read_bytes(limit).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self}: is not UTF-8 text; save it again as UTF-8") from error
+        return [line.strip() for line in text.splitlines()]
+
+    def read_json(self) -> Any:
+        """The parsed document, with its keys in lower case."""
+        content = self.read_bytes()
+        try:
+            return json.loads(
+                content, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs}
+            )
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self}: is not UTF-8 text; save it again as UTF-8") from error
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self}: is not valid JSON ({error})") from error
+
+
+def list_files(path: StrPath) -> list[File]:
+    """The files in a folder, zip or tar file and all its subfolders, sorted, without strays."""
+    root = Path(path)
+    if not root.exists():
+        raise InputError(f"{root}: no such file or folder")
+    files = _in_folder(root) if root.is_dir() else _in_archive(root)
+    return sorted(
+        (file for file in files if not any(map(_STRAY.fullmatch, file.path.parts))),
+        key=lambda file: file.path.parts,
+    )
+
+
+def pictures(files: list[File]) -> list[File]:
+    return [file for file in files if file.path.suffix.lower() in PICTURE_SUFFIXES]
+
+
+def _in_folder(root: Path) -> Iterator[File]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read ({error.strerror})")
+
+    for top, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        folder = Path(top)
+        above = {path.resolve() for path in (folder, *folder.parents)}  # links back would loop
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not _STRAY.fullmatch(name) and (folder / name).resolve() not in above
+        ]
+        inside = PurePosixPath(*folder.relative_to(root).parts)
+        yield from (File(inside / name, folder / name) for name in names)
+
+
+def _in_archive(root: Path) -> Iterator[File]:
+    is_tar = root.name.lower().endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
+    try:
+        archive = _repacked(root) if is_tar else zipfile.ZipFile(root)
+    except (OSError, *_ARCHIVE_ERRORS) as error:
+        raise InputError(f"{root}: is neither a folder nor a readable archive ({error})") from error
+    for info in archive.infolist():
+        if not info.filename.endswith(("/", "\\")):
+            path = safe_path(info.filename)
+            yield File(path, root / path, (archive, info))
+
+
+def _repacked(path: Path) -> zipfile.ZipFile:
+    """A tar file's content as a nameless temporary zip, which can be read in any order."""
+    store = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the archive)
+    with tarfile.open(path) as source, zipfile.ZipFile(store, "w") as target:
+        for member in source:
+            if store.tell() + member.size > MAX_TAR_BYTES:
+                raise InputError(f"{path}: holds over {MAX_TAR_BYTES >> 30} GiB; unpack it first")
+            if member.isfile() and (content := source.extractfile(member)):
+                with target.open(member.name, "w", force_zip64=True) as copy:
+                    shutil.copyfileobj(content, copy)
+    archive = zipfile.ZipFile(store)
+    weakref.finalize(archive, store.close)
+    return archive
+
+
+def safe_path(text: str) -> PurePosixPath:
+    """A path from an archive or an annotation, with any drive, root and `..` taken out."""
+    parts = re.split(r"[/\\]", re.sub(r"^[A-Za-z]:(?=[/\\])", "", text.strip()))
+    return PurePosixPath(*(part for part in parts if part != ".."))
