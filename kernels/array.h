@@ -40,11 +40,16 @@ struct Array {
   PYSCENE_INLINE int64_t integer(Index... index) const {
     const int64_t at = offset(index...);
     switch (dtype) {
-      case Dtype::uint8: return as<uint8_t>()[at];
-      case Dtype::int8: return as<int8_t>()[at];
-      case Dtype::int16: return as<int16_t>()[at];
-      case Dtype::int32: return as<int32_t>()[at];
-      default: return as<int64_t>()[at];
+      case Dtype::uint8:
+        return as<uint8_t>()[at];
+      case Dtype::int8:
+        return as<int8_t>()[at];
+      case Dtype::int16:
+        return as<int16_t>()[at];
+      case Dtype::int32:
+        return as<int32_t>()[at];
+      default:
+        return as<int64_t>()[at];
     }
   }
 };

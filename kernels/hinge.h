@@ -5,7 +5,8 @@
 
 namespace pyscene {
 
-// With ℓ = 1 for rows of one class and -1 otherwise, over ordered pairs i ≠ j of the n labelled rows:
+// With ℓ = 1 for rows of one class and -1 otherwise, over ordered pairs i ≠ j of the n labelled
+// rows:
 //   loss       = scale · Σ max(0, margin),  margin = 1 − ℓ·(tau − ‖xᵢ − xⱼ‖²)
 //   gradient i = 4 · scale · Σⱼ [margin > 0] · ℓ · (xᵢ − xⱼ)
 // An unlabelled row may hold anything, and its gradient is 0. A labelled row that is not finite

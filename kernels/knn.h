@@ -31,6 +31,7 @@ struct KnnBelief {
   Search search;
   bool has_ranges;         // without them, each image has the one range [0, N)
   Array<3> ranges;         // B×R×2 integers [start, stop); any order; may be empty or overlap
+  int64_t max_candidates;  // 0 to N: the caller's guess at the most rows that an image covers
   Array<1> key_labels;     // N integers
   bool has_heights;
   Array<2> query_heights;  // B×Q, of any float type

@@ -7,8 +7,8 @@ namespace pyscene {
 
 constexpr int kMaxLevels = 8;
 
-// Forward reads `image` and writes `cells`. Backward reads the gradient in `cells` and writes all of
-// `image`. What is read has any strides. What is written is uninitialised and contiguous, though
+// Forward reads `image` and writes `cells`. Backward reads the gradient in `cells` and writes all
+// of `image`. What is read has any strides. What is written is uninitialised and contiguous, though
 // `image` may be channels-last instead.
 struct Pool {
   Array<4> image;  // B×C×H×W, of any float type; no size is 0

@@ -1,0 +1,9 @@
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+extern const Backend backend{
+    PYSCENE_STRING(PYSCENE_LEVEL), knn, knn_belief, hinge, pool_forward, pool_backward};
+
+}  // namespace pyscene::PYSCENE_LEVEL

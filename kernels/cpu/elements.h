@@ -1,0 +1,145 @@
+// Reading and writing the three float types as vectors of float32.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+struct Float32 {
+  using Element = float;
+  using Vector = Floats;
+  static Floats decode(Floats x) { return x; }
+  static Floats encode(Floats x) { return x; }
+};
+
+struct Float16 {
+  using Element = uint16_t;
+  using Vector = Shorts;
+  static Floats decode(Shorts x) { return from_float16(x); }
+  static Shorts encode(Floats x) { return to_float16(x); }
+};
+
+struct BFloat16 {
+  using Element = uint16_t;
+  using Vector = Shorts;
+  static Floats decode(Shorts x) { return Floats(widen(x) << 16); }
+  static Shorts encode(Floats x) {
+    const Ints bits = Ints(x == x ? x : splat(kNaN));
+    return narrow((bits + 0x7fff + (bits >> 16 & 1)) >> 16);  // ties go to even
+  }
+};
+
+// Calls `body` with the one of the three above that `dtype` names.
+template <typename Body>
+PYSCENE_INLINE auto with_type(Dtype dtype, Body body) {
+  if (dtype == Dtype::float32) return body(Float32{});
+  return dtype == Dtype::float16 ? body(Float16{}) : body(BFloat16{});
+}
+
+// The first n elements, and zeros after them.
+template <typename Type>
+PYSCENE_INLINE Floats read(const typename Type::Element* from, int n, int64_t stride = 1) {
+  using Vector = typename Type::Vector;
+  if (stride == 1) return Type::decode(n == kLanes ? load<Vector>(from) : load_first(from, n));
+  typename Type::Element gathered[kLanes] = {};
+  for (int lane = 0; lane < n; ++lane) gathered[lane] = from[lane * stride];
+  return Type::decode(load<Vector>(gathered));
+}
+
+template <typename Type>
+PYSCENE_INLINE void write(typename Type::Element* to, Floats x, int n) {
+  n == kLanes ? store(to, Type::encode(x)) : store_first(to, Type::encode(x), n);
+}
+
+// One element of an array of any float type.
+template <int Rank, typename... Index>
+PYSCENE_INLINE float real(const Array<Rank>& array, Index... index) {
+  return with_type(array.dtype, [&](auto type) {
+    using Type = decltype(type);
+    const auto* elements = array.template as<typename Type::Element>();
+    return Type::decode(typename Type::Vector{elements[array.offset(index...)]})[0];
+  });
+}
+
+// Calls body(at, n) for each vector of a row. All but the last call see a constant n.
+template <typename Body>
+PYSCENE_INLINE void for_each_vector(int64_t size, Body body) {
+  int64_t at = 0;
+  for (; at + kLanes <= size; at += kLanes) body(at, kLanes);
+  if (at < size) body(at, int(size - at) % kLanes);
+}
+
+// A matrix of any float type and strides, seen as rows of float32.
+class Rows {
+ public:
+  explicit Rows(const Array<2>& matrix)
+      : matrix_(matrix), element_bytes_(matrix.dtype == Dtype::float32 ? 4 : 2) {}
+
+  Rows(const Array<3>& batch, int64_t image)
+      : Rows({batch.data,
+              batch.dtype,
+              {batch.size[1], batch.size[2]},
+              {batch.stride[1], batch.stride[2]}}) {
+    matrix_.data = batch.as<char>() + image * batch.stride[0] * element_bytes_;
+  }
+
+  // The rows from `first` on.
+  Rows from(int64_t first) const {
+    Rows rest = *this;
+    rest.matrix_.data = address(first);
+    return rest;
+  }
+
+  int64_t width() const { return matrix_.size[1]; }
+  int64_t padded_width() const { return round_up(width(), kLanes); }
+  int64_t row_bytes() const { return width() * element_bytes_; }
+
+  // The row where it lies if it is fit to use there, else converted into `spare`, which has
+  // padded_width() floats.
+  PYSCENE_INLINE const float* get(int64_t row, float* spare) const {
+    if (matrix_.dtype == Dtype::float32 && matrix_.stride[1] == 1)
+      return matrix_.as<float>() + matrix_.offset(row, 0);
+    convert(row, spare);
+    return spare;
+  }
+
+  PYSCENE_INLINE void prefetch(int64_t row) const {
+    if (matrix_.stride[1] == 1) PYSCENE_LEVEL::prefetch(address(row), row_bytes());
+  }
+
+ private:
+  char* address(int64_t row) const {
+    return matrix_.as<char>() + matrix_.offset(row, 0) * element_bytes_;
+  }
+
+  void convert(int64_t row, float* to) const {
+    with_type(matrix_.dtype, [&](auto type) {
+      using Type = decltype(type);
+      const auto* from = matrix_.as<typename Type::Element>() + matrix_.offset(row, 0);
+      const int64_t stride = matrix_.stride[1];
+      for_each_vector(width(), [&](int64_t at, int n) {
+        store(to + at, read<Type>(from + at * stride, n, stride));
+      });
+    });
+  }
+
+  Array<2> matrix_;
+  int element_bytes_;
+};
+
+// Sets `centre` (padded_width() floats) near the middle of the listed rows, from a sample of them.
+// Values that are not finite count as 0.
+inline void find_centre(const Rows& matrix, const int32_t* rows, int64_t count, float* centre,
+                        float* spare) {
+  const int64_t samples = std::min<int64_t>(count, 32);
+  std::fill_n(centre, matrix.padded_width(), 0.f);
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    const float* row = matrix.get(rows[sample * count / samples], spare);
+    for_each_vector(matrix.width(), [&](int64_t at, int n) {
+      const Floats x = read<Float32>(row + at, n);
+      store(centre + at, load(centre + at) + (abs(x) <= kLargest ? x : Floats{}) * (1.f / samples));
+    });
+  }
+}
+
+}  // namespace pyscene::PYSCENE_LEVEL

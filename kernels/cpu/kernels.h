@@ -1,0 +1,14 @@
+// The kernels of one vector level.
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+void knn(const Knn&, Context&);
+void knn_belief(const KnnBelief&, Context&);
+void hinge(const Hinge&, Context&);
+void pool_forward(const Pool&, Context&);
+void pool_backward(const Pool&, Context&);
+
+}  // namespace pyscene::PYSCENE_LEVEL

@@ -1,0 +1,88 @@
+// The class vote on the search's neighbours. Weights are tallied as integers, so the order in which
+// the search happens to leave them changes no bit, and they need no sorting.
+#include <cmath>
+#include <vector>
+
+#include "kernels/cpu/elements.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/search/search.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+namespace {
+
+// 2^bits · e^x for x ≤ 0, within two roundings or so. Results too small to tally may be wrong.
+Floats scaled_exp(Floats x, int bits) {
+  x = max(splat(-60.f), x);
+  const Ints exponent = nearest(x * 1.44269504f);
+  // ln 2 is split so that the first product is exact.
+  const Floats rest = x - to_floats(exponent) * 0.693359375f + to_floats(exponent) * 2.12194440e-4f;
+  Floats series = splat(1.f / 5040);
+  for (const float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f})
+    series = fma(series, rest, splat(term));
+  return Floats(Ints(series) + (exponent + bits) * (1 << 23));
+}
+
+class Vote {
+ public:
+  explicit Vote(const KnnBelief& problem) : problem_(problem), tally_(problem.num_classes) {}
+
+  void operator()(const Neighbours& found) {
+    const int64_t classes = problem_.num_classes, count = found.count;
+    float* belief =
+        problem_.belief + (found.image * problem_.search.queries.size[1] + found.query) * classes;
+    const float height =
+        problem_.has_heights ? real(problem_.query_heights, found.image, found.query) : 0;
+    if (!found.finite || !std::isfinite(height)) return void(std::fill_n(belief, classes, kNaN));
+    if (count == 0) return void(std::fill_n(belief, classes, 1.f / classes));
+
+    const float* weights = weigh(found, height);
+    std::fill(tally_.begin(), tally_.end(), 0);
+    int64_t total = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t weight = weights[i];
+      tally_[problem_.key_labels.integer(found.rows[i])] += weight;
+      total += weight;
+    }
+    const double share = 1. / total;
+    for (int64_t c = 0; c < classes; ++c) belief[c] = tally_[c] * share;
+  }
+
+ private:
+  // Turns the squares into weights, in place, scaled so that their sum fits 63 bits.
+  const float* weigh(const Neighbours& found, float height) {
+    float* values = found.squares;
+    const int64_t count = found.count;
+    gaps_.resize(count + kLanes);
+    for (int64_t i = 0; problem_.has_heights && i < count; ++i)
+      gaps_[i] = real(problem_.key_heights, found.rows[i]) - height;
+
+    const auto least = [&] {
+      store(values + count, splat(kInfinity));
+      Floats least = splat(kInfinity);
+      for (int64_t at = 0; at < count; at += kLanes) least = min(least, load(values + at));
+      return reduce(least, min);
+    };
+    const float nearest = std::sqrt(least());
+    for (int64_t at = 0; at < count; at += kLanes)
+      store(values + at,
+            min(splat(kLargest), vote_cost(sqrt(load(values + at)) - nearest, abs(load(&gaps_[at])),
+                                           problem_.alpha, problem_.gamma)));
+    const float cheapest = least();
+    const int bits = __builtin_clzll(count) - 1;
+    for (int64_t at = 0; at < count; at += kLanes)
+      store(values + at, scaled_exp(cheapest - load(values + at), bits));
+    return values;
+  }
+
+  const KnnBelief& problem_;
+  std::vector<int64_t> tally_;
+  std::vector<float> gaps_;
+};
+
+}  // namespace
+
+void knn_belief(const KnnBelief& problem, Context& context) {
+  search(problem.search, &problem, context, [&] { return Vote(problem); });
+}
+
+}  // namespace pyscene::PYSCENE_LEVEL

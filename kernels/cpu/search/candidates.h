@@ -1,0 +1,125 @@
+// The rows that one image's queries search, a run at a time.
+#pragma once
+
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+#include <vector>
+
+#include "kernels/cpu/elements.h"
+#include "kernels/knn.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+// Runs come in a scattered order, so that any prefix is a fair sample and thresholds fall quickly,
+// even where the keys are sorted farthest first or stored image by image.
+class Candidates {
+ public:
+  static constexpr int kRun = 128;
+
+  // Without a vote, every key is a candidate.
+  Candidates(const Search& search, const KnnBelief* vote) : search_(search), vote_(vote) {}
+
+  // The most rows that any image can have. Checks the ranges.
+  int64_t most() const {
+    const int64_t rows = search_.keys.size[0];
+    if (!has_ranges()) return rows;
+    int64_t most = 0;
+    for (int64_t image = 0; image < vote_->ranges.size[0]; ++image) {
+      int64_t sum = 0;
+      for (int64_t i = 0; i < vote_->ranges.size[1]; ++i) {
+        const auto [start, stop] = range(image, i);
+        if (!valid_range(start, stop, rows)) throw std::invalid_argument(PYSCENE_BAD_RANGE);
+        sum += stop - start;
+      }
+      most = std::max(most, sum);
+    }
+    return std::min(most, rows);
+  }
+
+  // Starts on one of `slices` even shares of an image's rows.
+  void open(int64_t image, int64_t slice, int64_t slices) {
+    merge_ranges(image);
+    runs_ = ceil_div(size_, kRun);
+    next_ = runs_ * slice / slices;
+    end_ = runs_ * (slice + 1) / slices;
+    step_ = runs_ * 0.618;  // multiples of the golden ratio spread most evenly
+    while (std::gcd(step_, runs_) != 1) ++step_;
+  }
+
+  bool done() const { return next_ == end_; }
+
+  // Writes whole runs while they are sure to fit, and returns the number of rows.
+  int64_t take(int32_t* rows, int64_t capacity) {
+    int64_t count = 0;
+    while (!done() && count + kRun <= capacity) {
+      const int n = list_run(next_++ * step_ % runs_, rows + count);
+      count += vote_ ? keep_voters(rows + count, n) : n;
+    }
+    return count;
+  }
+
+ private:
+  // Positions number the rows of all pieces in turn. A piece holds positions up to `end`.
+  struct Piece {
+    int64_t end, row_minus_position;
+  };
+
+  bool has_ranges() const { return vote_ && vote_->has_ranges; }
+
+  std::pair<int64_t, int64_t> range(int64_t image, int64_t i) const {
+    return {vote_->ranges.integer(image, i, 0), vote_->ranges.integer(image, i, 1)};
+  }
+
+  void merge_ranges(int64_t image) {
+    ranges_.clear();
+    if (!has_ranges()) ranges_.push_back({0, search_.keys.size[0]});
+    for (int64_t i = 0; has_ranges() && i < vote_->ranges.size[1]; ++i)
+      if (const auto rows = range(image, i); rows.first < rows.second) ranges_.push_back(rows);
+    std::sort(ranges_.begin(), ranges_.end());
+
+    pieces_.clear();
+    size_ = 0;
+    int64_t covered = 0;
+    for (const auto& [start, stop] : ranges_) {
+      if (stop <= covered) continue;
+      size_ += stop - std::max(start, covered);
+      pieces_.push_back({size_, stop - size_});
+      covered = stop;
+    }
+  }
+
+  int list_run(int64_t run, int32_t* rows) const {
+    const int64_t first = run * kRun, last = std::min(first + kRun, size_);
+    auto piece = std::partition_point(pieces_.begin(), pieces_.end(),
+                                      [&](const Piece& piece) { return piece.end <= first; });
+    for (int64_t at = first; at < last; ++piece) {
+      const int64_t stop = std::min(piece->end, last);
+      std::iota(rows + (at - first), rows + (stop - first),
+                int32_t(at + piece->row_minus_position));
+      at = stop;
+    }
+    return last - first;
+  }
+
+  int keep_voters(int32_t* rows, int count) const {
+    int kept = 0;
+    for (int i = 0; i < count; ++i) {
+      const int64_t row = rows[i], label = vote_->key_labels.integer(row);
+      if (!valid_label(label, vote_->num_classes))
+        throw std::invalid_argument(PYSCENE_BAD_KEY_LABEL);
+      rows[kept] = row;
+      kept += label != kUnlabelled &&
+              (!vote_->has_heights || std::isfinite(real(vote_->key_heights, row)));
+    }
+    return kept;
+  }
+
+  const Search& search_;
+  const KnnBelief* vote_;
+  std::vector<std::pair<int64_t, int64_t>> ranges_;
+  std::vector<Piece> pieces_;
+  int64_t size_ = 0, runs_ = 0, step_ = 0, next_ = 0, end_ = 0;
+};
+
+}  // namespace pyscene::PYSCENE_LEVEL

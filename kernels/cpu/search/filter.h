@@ -1,0 +1,182 @@
+// A filter in integer arithmetic that cannot drop a true neighbour.
+//
+// A row x, less a centre c that all rows share, is rounded to x̂ = scale · codes. Its radius is
+//
+//   r(x) = ‖x − c − x̂‖ + 2⁻¹⁰·‖x̂‖ + 2⁻⁴³.
+//
+// By the triangle inequality, the first terms of r(q) and r(k) bound how far ‖q − k‖ lies from
+// ‖q̂ − k̂‖. The second terms pay for float32 rounding. With u = 2⁻²⁴ and m = ‖q̂‖ + ‖k̂‖:
+//
+//   - The integer sums are exact, so ‖q̂‖² + ‖k̂‖² − 2·q̂·k̂ comes out within 6u·m², and its root
+//   within
+//     √(6u)·m < 0.62 · 2⁻¹⁰·m.
+//   - For up to kMaxFilterWidth features ‖x − c − x̂‖ ≤ ‖x̂‖/2, so no distance exceeds 1.5·m. The
+//   exact
+//     distance and the residuals are roots of sums at most 1,030 roundings deep, so each is within
+//     2⁻¹⁴ of its value. Together that is under 0.13 · 2⁻¹⁰·m.
+//   - The remaining 2⁻¹²·m is far more than the few single roundings in centring and comparing
+//   need.
+//
+// The last term covers rows so small that squares underflow. A row so large that they might
+// overflow, or one that is not finite, has an infinite radius: it passes, and is measured exactly.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cpu/elements.h"
+#include "kernels/cpu/search/shortlist.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+constexpr int64_t kMaxFilterWidth = 4096;
+
+// A tile of sums, its keys and one query fill the registers.
+constexpr int kFilterQueries = 6;
+constexpr int kPanelVectors = kRegisters / 8;
+constexpr int kPanelKeys = kPanelVectors * kLanes;
+
+using Word = std::remove_reference_t<decltype(Words{}[0])>;
+constexpr int kCodesPerWord = sizeof(Word) / sizeof(Code);
+
+// What kLanes rows have beside their codes.
+struct Rounded {
+  Floats scale, square, radius;  // square is ‖x̂‖², and NaN for a lane that holds no row
+};
+
+struct RoundedQuery {
+  const Code* codes;
+  Word first_sum;  // cancels the keys' bias
+  float minus_twice_scale, square, radius;
+};
+
+class Filter {
+ public:
+  Filter(int64_t width, const float* centre)
+      : width_(width),
+        words_(ceil_div(width, kCodesPerWord)),
+        max_code_(
+            std::min<int>(kMaxCode, std::sqrt(double(kMaxDot) / std::max<int64_t>(width, 1)))),
+        centre_(centre) {}
+
+  int64_t words() const { return words_; }
+  int64_t codes_per_row() const { return round_up(words_, kLanes) * kCodesPerWord; }
+
+  // Writes the codes of kLanes rows, one row after another, with `bias` added.
+  Rounded round(const float* const* rows, int bias, Code* codes) const {
+    const int64_t width = width_, stride = codes_per_row();
+    const float* centre = centre_;
+    const auto centred = [&](int i, int64_t at, int n) {
+      return read<Float32>(rows[i] + at, n) - load(centre + at);
+    };
+
+    Ints peaks[kLanes];  // compared as bits, by which NaN is the greatest
+    for (int i = 0; i < kLanes; ++i) {
+      Ints peak = Ints(splat(0x1p-50f));
+      for_each_vector(width,
+                      [&](int64_t at, int n) { peak = max(peak, Ints(abs(centred(i, at, n)))); });
+      peaks[i] = peak;
+    }
+    const Floats peak = Floats(reduce_each(peaks, max));
+    const Ints tame = peak <= 0x1p50f;
+    const Floats scale = tame ? peak / float(max_code_) : Floats{}, inverse = 1.f / scale;
+
+    Floats residuals[kLanes];
+    Ints norms[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      Floats residual{};
+      Ints norm{};
+      Code* to = codes + i * stride;
+      const float factor = inverse[i];
+      if (tame[i])
+        for_each_vector(width, [&](int64_t at, int n) {
+          const Floats x = centred(i, at, n) * factor;
+          const Ints code = nearest(x);
+          const Floats error = x - to_floats(code);
+          residual = fma(error, error, residual);
+          norm += code * code;
+          store_codes(to + at, code + bias);
+        });
+      else
+        std::fill_n(to, stride, Code(bias));
+      residuals[i] = residual;
+      norms[i] = norm;
+    }
+    const Floats norm = to_floats(reduce_each(norms, add));
+    const Floats radius = scale * (sqrt(reduce_each(residuals, add)) + 0x1p-10f * sqrt(norm));
+    return {scale, scale * scale * norm, tame ? radius + 0x1p-43f : splat(kInfinity)};
+  }
+
+  RoundedQuery query(const Code* codes, const Rounded& rounded, int lane) const {
+    int32_t sum = 0;
+    for (int64_t i = 0; kKeyBias && i < width_; ++i) sum += codes[i];
+    return {codes, Word(-kKeyBias * sum), -2 * rounded.scale[lane], rounded.square[lane],
+            rounded.radius[lane]};
+  }
+
+  // Lays kLanes keys' codes into their column of a panel, which is words() × kPanelVectors vectors.
+  void interleave(const Code* codes, Words* column) const {
+    for (int64_t word = 0; word < words_; word += kLanes) {
+      Words block[kLanes];
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = load<Words>(codes + i * codes_per_row() + word * kCodesPerWord);
+      transpose(block);
+      const int n = lanes_left(word, words_);
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        if (i < n) column[(word + i) * kPanelVectors] = block[i];
+    }
+  }
+
+  // Appends to each of kFilterQueries lists the keys of a panel that may lie within its bound.
+  // Returns whether a list is due to be thinned.
+  PYSCENE_INLINE bool scan(const RoundedQuery* queries, Shortlist* lists, const Words* panel,
+                           const Rounded* keys, const int32_t* rows) const {
+    Words sums[kFilterQueries][kPanelVectors];
+    PYSCENE_UNROLL
+    for (int q = 0; q < kFilterQueries; ++q) PYSCENE_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) sums[q][v] = splat(queries[q].first_sum);
+
+    for (int64_t word = 0; word < words_; ++word, panel += kPanelVectors) {
+      PYSCENE_UNROLL
+      for (int q = 0; q < kFilterQueries; ++q) {
+        const Words query = splat(load<Word>(queries[q].codes + word * kCodesPerWord));
+        PYSCENE_UNROLL
+        for (int v = 0; v < kPanelVectors; ++v) sums[q][v] = dot(sums[q][v], panel[v], query);
+      }
+    }
+
+    bool due = false;
+    PYSCENE_UNROLL
+    for (int q = 0; q < kFilterQueries; ++q) {
+      const RoundedQuery query = queries[q];
+      const float reach = lists[q].bound + query.radius;
+      const Floats limit = splat(-query.square);
+      Floats partial[kPanelVectors], beyond[kPanelVectors], least;  // both lack ‖q̂‖²
+      PYSCENE_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) {
+        partial[v] = fma(to_floats(sums[q][v]) * keys[v].scale, splat(query.minus_twice_scale),
+                         keys[v].square);
+        const Floats furthest = reach + keys[v].radius;
+        beyond[v] = fma(-furthest, furthest, partial[v]);
+        least = v ? min(least, beyond[v]) : beyond[v];
+      }
+      if (!at_most(least, limit)) continue;
+      Shortlist list = lists[q];
+      PYSCENE_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v)
+        list.append(at_most(beyond[v], limit), abs(partial[v] + query.square),
+                    keys[v].radius + query.radius, load<Ints>(rows + v * kLanes));
+      lists[q].count = list.count;
+      due |= list.count >= list.due;
+    }
+    return due;
+  }
+
+ private:
+  int64_t width_, words_;
+  int max_code_;
+  const float* centre_;
+};
+
+}  // namespace pyscene::PYSCENE_LEVEL

@@ -1,0 +1,83 @@
+// How a search is cut into tasks, and whether it filters. No choice here changes a result.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cpu/search/candidates.h"
+#include "kernels/cpu/search/filter.h"
+#include "kernels/cpu/workers.h"
+
+namespace pyscene::PYSCENE_LEVEL {
+
+// A task is one block of an image's queries against one slice of its candidates.
+struct Plan {
+  bool filtered;
+  int64_t k;          // no more than there are candidates, but at least 1
+  int64_t block;      // queries in a task
+  int64_t blocks;     // for each image
+  int64_t slices;     // more than one only when queries are too few to occupy the threads
+  int64_t chunk;      // rows that a task takes at a time
+  bool single_chunk;  // then a query is finished as soon as it is scanned, and lists are reused
+  double cycles;      // of all tasks together
+
+  int64_t growth() const { return std::max<int64_t>(k, 32); }
+  int64_t longest_list() const { return k + (filtered ? 3 * growth() + 128 : growth()); }
+  int64_t list_room() const { return round_up(longest_list(), kLanes) + kPanelKeys + kLanes; }
+};
+
+constexpr int64_t kChunkBytes = 512 << 10;   // a chunk's codes stay in the L2 cache
+constexpr int64_t kListBytes = 32 << 20;     // for all the lists of a task
+constexpr int64_t kMaxFilteredBlock = 2048;  // beyond which rounding the keys again costs little
+constexpr int64_t kMaxExactBlock = 64;       // the block is read again for every kLanes keys
+
+// A rough count of the cycles in one task, fitted on Zen 5.
+inline double task_cycles(const Plan& plan, double keys, double width) {
+  const double vectors = std::ceil(width / kLanes), k = std::min<double>(plan.k, keys);
+  const double selection = 400 + 30. / kLanes * (k + 32) * std::log2(2 * (keys + 1) / (k + 1));
+  if (!plan.filtered)
+    return keys * (5 + width / 4) + plan.block * (keys * (0.6 * vectors + 1) + selection);
+  const double rounding = 25 + 5 * vectors;
+  const double pair = (width / kCodesPerWord / 2 + 3) / kLanes;
+  const double measuring = std::min(keys, 1.5 * k + 16) * (8 + width / 6);
+  return keys * rounding + round_up(plan.block, kFilterQueries) * keys * pair +
+         plan.block * (rounding + 2 * selection + measuring);
+}
+
+inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
+  const auto [images, queries, width] = search.queries.size;
+  Plan best{};
+  double least = kInfinity;
+  for (const bool filtered : {false, true}) {
+    if (filtered && width > kMaxFilterWidth) continue;
+    for (int slices = 1; slices <= threads; ++slices) {
+      if (threads % slices) continue;
+      Plan plan{};
+      plan.filtered = filtered;
+      plan.k = std::max<int64_t>(1, std::min(search.k, candidates));
+      plan.slices = slices;
+
+      const int64_t keys =
+          ceil_div(ceil_div(candidates, Candidates::kRun), slices) * Candidates::kRun;
+      const int64_t fit = kChunkBytes / (std::max<int64_t>(width, 32) * sizeof(Code));
+      plan.chunk = round_up(std::max<int64_t>(1, std::min(keys, fit)), Candidates::kRun);
+      plan.single_chunk = keys <= plan.chunk;
+
+      const int64_t largest = std::clamp<int64_t>(kListBytes / (12 * plan.list_room()), 1,
+                                                  filtered ? kMaxFilteredBlock : kMaxExactBlock);
+      const int64_t sharers = threads / slices;  // they should get equal numbers of blocks
+      const int64_t blocks =
+          round_up(ceil_div(queries, largest), sharers / std::gcd(sharers, images));
+      plan.block = ceil_div(queries, blocks);
+      plan.blocks = ceil_div(queries, plan.block);
+
+      const int64_t tasks = images * plan.blocks * slices;
+      const double each = task_cycles(plan, std::min(keys, candidates), width);
+      plan.cycles = each * tasks;
+      const double wait = each * ceil_div(tasks, threads) + (slices > 1 ? 2 * kForkCycles : 0);
+      if (wait < least) least = wait, best = plan;
+    }
+  }
+  return best;
+}
+
+}  // namespace pyscene::PYSCENE_LEVEL
