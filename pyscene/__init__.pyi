@@ -1,0 +1,11 @@
+from . import ops as ops
+from .data import Dataset as Dataset
+from .data import open_dataset as open_dataset
+from .errors import InputError as InputError
+from .evaluation import Scores as Scores
+from .evaluation import evaluate as evaluate
+from .model import Model as Model
+from .model import Result as Result
+from .model import label as label
+from .model import load as load
+from .training import fit as fit

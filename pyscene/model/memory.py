@@ -1,0 +1,131 @@
+"""The remembered images: a descriptor for each, and some of its labelled cells."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyscene.networks import CELL
+
+CODE_RANGE = 127
+PLACE_RANGE = 255
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Cells lie image by image. An image's part depends on no other, so edits are exact."""
+
+    names: tuple[str, ...]
+    fingerprints: tuple[str, ...]
+    descriptors: Tensor
+    """Images×E float16."""
+    counts: Tensor
+    """How many cells each image has."""
+    scales: Tensor
+    """What each image's codes are multiplied by."""
+    codes: Tensor
+    """Cells×D int8: the keys."""
+    labels: Tensor
+    """int16."""
+    places: Tensor
+    """Cells×2 uint8: down and across the image, from 0 to ``PLACE_RANGE``."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def check(self, num_classes: int) -> None:
+        per_image = (self.names, self.fingerprints, self.descriptors, self.counts, self.scales)
+        per_cell = (self.codes, self.labels, self.places)
+        if (
+            any(len(part) != len(self.names) for part in per_image)
+            or any(len(part) != self.counts.sum() for part in per_cell)
+            or (self.counts < 1).any()
+            or ((self.labels < 0) | (self.labels >= num_classes)).any()
+        ):
+            raise ValueError("the memory contradicts itself")
+
+    def without(self, names: Collection[str]) -> "Memory":
+        kept = [index for index, name in enumerate(self.names) if name not in names]
+        images = torch.zeros(len(self.names), dtype=torch.bool)
+        images[kept] = True
+        cells = images.repeat_interleave(self.counts)
+        return dataclasses.replace(
+            self,
+            names=tuple(self.names[index] for index in kept),
+            fingerprints=tuple(self.fingerprints[index] for index in kept),
+            descriptors=self.descriptors[images],
+            counts=self.counts[images],
+            scales=self.scales[images],
+            codes=self.codes[cells],
+            labels=self.labels[cells],
+            places=self.places[cells],
+        )
+
+
+def concatenate(parts: Sequence[Memory]) -> Memory:
+    return Memory(
+        tuple(name for part in parts for name in part.names),
+        tuple(fingerprint for part in parts for fingerprint in part.fingerprints),
+        **{key: torch.cat([getattr(part, key) for part in parts]) for key in parts[0].tensors()},
+    )
+
+
+def memorise(
+    name: str, fingerprint: str, descriptor: Tensor, embeddings: Tensor, mask: Tensor, limit: int
+) -> Memory:
+    """The memory of one image, from its D×rows×columns embeddings and its mask."""
+    labels = cell_labels(mask)
+    kept = thin(labels.flatten(), limit)
+    keys = embeddings.flatten(1).T[kept]
+    scale = keys.abs().max().clamp_min(1e-12) / CODE_RANGE
+    places = torch.cartesian_prod(*(centres(count) for count in labels.shape))[kept]
+    return Memory(
+        names=(name,),
+        fingerprints=(fingerprint,),
+        descriptors=descriptor[None].half(),
+        counts=torch.tensor([len(kept)]),
+        scales=scale[None],
+        codes=(keys / scale).round().to(torch.int8),
+        labels=labels.flatten()[kept].to(torch.int16),
+        places=(places * PLACE_RANGE).round().to(torch.uint8),
+    )
+
+
+def centres(count: int, device: torch.device | None = None) -> Tensor:
+    """The centres of a line of cells, from 0 to 1."""
+    return (torch.arange(count, device=device) + 0.5) / count
+
+
+def cell_labels(mask: Tensor) -> Tensor:
+    """Each cell's commonest label. One labelled pixel is enough, so thin strokes count."""
+    present, ids = mask.unique(return_inverse=True)
+    pixels = F.pixel_unshuffle(ids[None], CELL).permute(1, 2, 0)
+    votes = torch.zeros(*pixels.shape[:2], len(present))
+    votes.scatter_add_(2, pixels, torch.ones(pixels.shape))
+    votes[..., present < 0] = 0.5
+    return present[votes.argmax(dim=2)].long()
+
+
+THIN_POWER = 0.5
+
+
+def thin(labels: Tensor, limit: int) -> Tensor:
+    """The indices of at most ``limit`` labelled cells, in order; 0 is no limit.
+
+    A class's quota grows as the square root of its area, so small objects keep most of their
+    cells, and each quota is spread evenly over its class.
+    """
+    cells = (labels >= 0).nonzero()[:, 0]
+    if not 0 < limit < len(cells):
+        return cells
+    generator = torch.Generator().manual_seed(0)
+    turn = torch.empty(len(labels))
+    for label in labels[cells].unique():
+        members = (labels == label).nonzero()[:, 0]
+        turn[members] = (
+            torch.randperm(len(members), generator=generator) / len(members) ** THIN_POWER
+        )
+    return cells[turn[cells].argsort(stable=True)[:limit]].sort().values

@@ -1,0 +1,75 @@
+"""What every network offers the labeller: a grid of features, one for each cell of an image."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+CELL = 8
+"""The side, in pixels, of the square that one feature describes."""
+
+# One grey level. Dividing by less would blow rounding up into texture, and a flat image into NaN.
+MIN_CONTRAST = 1.0
+
+
+class Network(nn.Module):
+    """A patch classifier run as a convolution.
+
+    ``layers`` pad nothing, so a cell's feature is exactly what its patch would get alone. They
+    take the planes of ``prepare`` with ``margin`` more pixels around the cells wanted.
+    """
+
+    layers: nn.Sequential
+    classifier: nn.Conv2d
+    margin: int
+    """How many pixels a patch is wider than its cell."""
+    tunable: int
+    """How many of the last layers can run on a single cell's patch, and so join the metric."""
+    multiple: int = CELL
+    """The sides of an image or a crop are multiples of this."""
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """B×3×H×W bytes to input planes, each image with mean 0 and deviation 1."""
+        planes = images.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        planes -= planes.mean(dim=(1, 2, 3), keepdim=True)
+        contrast = planes.square().mean(dim=(1, 2, 3), keepdim=True).sqrt()
+        return planes.div_(contrast.clamp_min(MIN_CONTRAST))
+
+    def inputs(self, images: Tensor) -> Tensor:
+        """The input for every cell of B×3×H×W images, with zeros in the margin."""
+        planes = F.pad(self.prepare(images), self._sides * 2)
+        return planes.contiguous(memory_format=torch.channels_last)
+
+    def without_margin(self, planes: Tensor) -> Tensor:
+        return F.pad(planes, [-side for side in self._sides] * 2)
+
+    @property
+    def _sides(self) -> list[int]:
+        return [self.margin // 2, self.margin - self.margin // 2]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Class scores before the softmax, B×classes×rows×columns."""
+        return self.classifier(self.layers(inputs))
+
+
+class Layer(nn.Module):
+    """Convolution, batch normalisation and ReLU, with 2×2 max pooling if asked."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, *, stride: int = 1, pool: bool = False
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs)
+        self.pool = pool
+
+    def forward(self, maps: Tensor, stride: int | None = None) -> Tensor:
+        maps = F.conv2d(maps, self.conv.weight, self.conv.bias, stride or self.conv.stride)
+        # Pooling first leaves the normalisation and the ReLU a quarter of the values.
+        return self.norm(F.max_pool2d(maps, 2) if self.pool else maps).relu_()
+
+    def fold(self) -> None:
+        """Move a trained normalisation into the convolution."""
+        norm = self.norm
+        # A negative scale does not commute with taking the maximum.
+        if isinstance(norm, nn.BatchNorm2d) and not (self.pool and (norm.weight < 0).any()):
+            self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, norm), nn.Identity()

@@ -1,0 +1,118 @@
+"""The contextually constrained network of Kekeç et al., and the plain ConvNet it is built on.
+
+Both follow Farabet et al.: three stages of 7×7 filters on a 46×46 patch. With a context learner,
+one map for each class takes the place of a free map in the second stage, so the network grows
+by the learner's first stage alone.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyscene.errors import InputError
+from pyscene.networks.base import CELL, Layer, Network
+
+FILTER = 7
+CONTEXT_STRIDE = 4
+"""Pixels between two points of a context map, after the two poolings."""
+LEARNER_FIELD = 22
+"""Pixels that one such point sees."""
+HALO = 21
+"""Pixels that the three stages use up on each side."""
+
+
+class Stages(nn.Module):
+    """The three stages, with the same weights on each level of a Laplacian pyramid."""
+
+    def __init__(self, classes: int, widths: Sequence[int], scales: int) -> None:
+        """``classes`` is the number of context maps, and 0 for the plain ConvNet."""
+        super().__init__()
+        first, second, third = widths
+        dependent = max(second - classes, second // 4)
+        self.scales = scales
+        self.dependent = nn.Sequential(
+            Layer(3, first, FILTER, pool=True), Layer(first, dependent, FILTER, pool=True)
+        )
+        self.learner = None
+        if classes:
+            self.learner = nn.Sequential(
+                Layer(3, first, FILTER, pool=True),
+                nn.Conv2d(first, classes, FILTER),
+                nn.MaxPool2d(2),
+            )
+        self.third = Layer(dependent + classes, third, FILTER)
+
+    def pyramid(self, inputs: Tensor) -> list[Tensor]:
+        """The levels, finest first, each cut to the same cells and its own ``HALO``."""
+        levels = []
+        for level in range(self.scales):
+            band = inputs
+            if level < self.scales - 1:
+                inputs = F.avg_pool2d(inputs, 2)
+                band = band - F.interpolate(inputs, scale_factor=2, mode="bilinear")
+            levels.append(self._cut(band, level))
+        return levels
+
+    def true_contexts(self, labels: Tensor) -> list[Tensor]:
+        """For each level, the labels at the centres of the learner's points."""
+        contexts = []
+        for level in range(self.scales):
+            step = 2**level
+            plane = self._cut(labels[..., step // 2 :: step, step // 2 :: step], level)
+            centres = slice(LEARNER_FIELD // 2, 1 - LEARNER_FIELD // 2, CONTEXT_STRIDE)
+            contexts.append(plane[..., centres, centres])
+        return contexts
+
+    def _cut(self, plane: Tensor, level: int) -> Tensor:
+        spare = HALO * (2 ** (self.scales - 1 - level) - 1)
+        # The finest level has four outputs to a cell. We compute one, moved to the cell's centre.
+        return F.pad(plane, [-spare - (0 if level else CONTEXT_STRIDE // 2)] * 4)
+
+    def context(self, level: Tensor) -> Tensor:
+        """The learner's class probabilities, at points ``CONTEXT_STRIDE`` pixels apart."""
+        assert self.learner is not None
+        return self.learner(level).softmax(dim=1)
+
+    def forward(self, inputs: Tensor, contexts: Sequence[Tensor] | None = None) -> Tensor:
+        """``contexts``, one for each level, stand in for the learner's output."""
+        grids = []
+        for index, level in enumerate(self.pyramid(inputs)):
+            maps = self.dependent(level)
+            if self.learner is not None:
+                context = self.context(level) if contexts is None else contexts[index]
+                maps = torch.cat([maps, context.to(maps.dtype)], dim=1)
+            if index == 0:
+                grids.append(self.third(maps, stride=CELL // CONTEXT_STRIDE))
+            else:
+                grids.append(F.interpolate(self.third(maps), grids[0].shape[-2:], mode="bilinear"))
+        return torch.cat(grids, dim=1)
+
+
+class ContextNetwork(Network):
+    """``Stages`` and a predictor with one hidden layer, whose units are the features."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        context: bool = True,
+        scales: int = 1,
+        widths: Sequence[int] = (16, 64, 256),
+        features: int = 64,
+    ) -> None:
+        super().__init__()
+        if scales not in (1, 2, 3):
+            raise InputError(f"The pyramid has 1, 2 or 3 scales, not {scales}.")
+        stages = Stages(num_classes if context else 0, widths, scales)
+        self.layers = nn.Sequential(stages, Layer(scales * widths[-1], features, 1))
+        self.classifier = nn.Conv2d(features, num_classes, 1)
+        self.margin = 2 * HALO * 2 ** (scales - 1)
+        self.multiple = max(CELL, CONTEXT_STRIDE * 2 ** (scales - 1))
+        self.tunable = 1
+
+    @property
+    def stages(self) -> Stages:
+        stages = self.layers[0]
+        assert isinstance(stages, Stages)
+        return stages

@@ -1,0 +1,57 @@
+"""The two branches of Shuai et al.: the classifier, and the metric that is grown from it."""
+
+import copy
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyscene.networks.base import Layer, Network
+
+
+class Metric(nn.Module):
+    """Copies of a network's last layers, with W in the place of the softmax (section 4.3).
+
+    x has unit length. Wx is left free, since at most five unit vectors can keep the margin.
+    """
+
+    def __init__(self, network: Network, layers: int, size: int) -> None:
+        super().__init__()
+        tuned = network.layers[len(network.layers) - min(layers, network.tunable) :]
+        self.layers = nn.Sequential(*copy.deepcopy(tuned))
+        self.projection = nn.Conv2d(network.classifier.in_channels, size, 1, bias=False)
+
+    def forward(self, shared: Tensor) -> Tensor:
+        return self.projection(F.normalize(self.layers(shared)))
+
+
+class Encoder(nn.Module):
+    """A network and its metric, which share the layers that the metric has no copy of."""
+
+    def __init__(self, network: Network, metric: Metric | None = None) -> None:
+        super().__init__()
+        self.network, self.metric = network, metric
+
+    @property
+    def split(self) -> int:
+        """How many layers are shared."""
+        return len(self.network.layers) - (len(self.metric.layers) if self.metric else 0)
+
+    def shared(self, inputs: Tensor) -> Tensor:
+        return self.network.layers[: self.split](inputs)
+
+    def features(self, shared: Tensor) -> Tensor:
+        return self.network.layers[self.split :](shared)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The classifier's features, and the embeddings that vote, each B×D×rows×columns."""
+        shared = self.shared(self.network.inputs(images))
+        features = self.features(shared)
+        return features, self.metric(shared) if self.metric else F.normalize(features)
+
+    def folded(self) -> "Encoder":
+        """A copy for labelling, with the batch normalisations folded into the convolutions."""
+        encoder = copy.deepcopy(self).eval().requires_grad_(False)
+        for module in list(encoder.modules()):
+            if isinstance(module, Layer):
+                module.fold()
+        return encoder

@@ -1,0 +1,102 @@
+"""Train a network to classify cells: in one stage, or in the three of Kekeç et al."""
+
+import dataclasses
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyscene.networks import CELL, ContextNetwork, Network
+from pyscene.training.optimizer import Descent, mixed_precision
+from pyscene.training.recipe import Recipe
+from pyscene.training.sampling import Batch, HybridSampler
+from pyscene.training.scenes import Scenes
+from pyscene.training.trainer import Stage, Trainer
+
+MIN_EPOCH_STEPS = 10
+CONTEXT_SHARES = (0.2, 0.5, 0.3)
+"""How the three stages divide the steps that a plain network gets."""
+
+
+def train_classifier(network: Network, scenes: Scenes, recipe: Recipe, trainer: Trainer) -> None:
+    sampler = HybridSampler(scenes, network, recipe)
+    losses = Losses(network, sampler, trainer.device)
+    patches = recipe.epoch_patches or scenes.area / CELL**2
+    per_step = recipe.batch_size * (sampler.crop // CELL) ** 2
+    steps = recipe.epochs * max(math.ceil(patches / per_step), MIN_EPOCH_STEPS)
+    descent = Descent(recipe.optimizer, recipe.schedule, recipe.learning_rate, recipe.weight_decay)
+    whole = Stage("Classifier", steps, descent, network, network.classifier, losses.plain)
+
+    stages = [whole]
+    if isinstance(network, ContextNetwork) and (learner := network.stages.learner) is not None:
+        first, second, third = (round(share * steps) for share in CONTEXT_SHARES)
+        rest = nn.ModuleList(
+            [network.stages.dependent, network.stages.third, network.layers[1], network.classifier]
+        )
+        stages = [
+            Stage("Context learner", first, descent, learner, learner[1], losses.context),
+            Stage("Dependent features", second, descent, rest, network.classifier, losses.taught),
+            dataclasses.replace(whole, name="Fine-tuning", steps=third),
+        ]
+    given = {k: v for k, v in dataclasses.asdict(recipe).items() if not k.startswith("metric_")}
+    for stage in stages:
+        trainer.run(stage, network, scenes.digest, given, repr(network), network.margin)
+
+
+class Losses:
+    """Each draws a batch and weighs every labelled pixel by its class's hybrid weight."""
+
+    def __init__(self, network: Network, sampler: HybridSampler, device: torch.device) -> None:
+        self.network, self.sampler, self.device = network, sampler, device
+        # Label -1 picks the last weight, which is 0.
+        self.weights = F.pad(sampler.weights, (0, 1)).to(device)
+
+    def plain(self, rng: np.random.Generator) -> Tensor:
+        batch = self.sampler.batch(rng, self.device)
+        with mixed_precision(self.device):
+            scores = self.network(batch.inputs)
+        return self._cross_entropy(scores, batch)
+
+    def context(self, rng: np.random.Generator) -> Tensor:
+        """The squared error of the learner's softmax against the true labels around a patch."""
+        assert isinstance(self.network, ContextNetwork)
+        stages, batch = self.network.stages, self.sampler.batch(rng, self.device)
+        with mixed_precision(self.device):
+            contexts = [stages.context(level) for level in stages.pyramid(batch.inputs)]
+        errors = []
+        for context, truth in zip(contexts, stages.true_contexts(batch.labels), strict=True):
+            squares = (context.float() - self._one_hot(truth)).square().sum(dim=1)
+            errors.append(self._mean(squares, truth))
+        return torch.stack(errors).mean()
+
+    def taught(self, rng: np.random.Generator) -> Tensor:
+        """As ``plain``, but some crops get their true context in place of the learner's."""
+        assert isinstance(self.network, ContextNetwork)
+        stages, batch = self.network.stages, self.sampler.batch(rng, self.device)
+        helped = rng.random((len(batch.labels), 1, 1)) < self.sampler.recipe.true_context
+        labels = batch.labels.where(torch.from_numpy(helped).to(self.device), -1)
+        with mixed_precision(self.device):
+            contexts = [
+                torch.where(truth[:, None] < 0, stages.context(level), self._one_hot(truth))
+                for level, truth in zip(
+                    stages.pyramid(batch.inputs), stages.true_contexts(labels), strict=True
+                )
+            ]
+            features = self.network.layers[1](stages(batch.inputs, contexts))
+            scores = self.network.classifier(features)
+        return self._cross_entropy(scores, batch)
+
+    def _cross_entropy(self, scores: Tensor, batch: Batch) -> Tensor:
+        """A cell answers for each of its pixels, so a stroke thinner than a cell still teaches."""
+        labels = F.pixel_unshuffle(self.network.without_margin(batch.labels)[:, None], CELL)
+        surprise = -scores.float().log_softmax(dim=1).gather(1, labels.clamp_min(0))
+        return self._mean(surprise, labels)
+
+    def _mean(self, losses: Tensor, labels: Tensor) -> Tensor:
+        return (losses * self.weights[labels]).sum() / (labels >= 0).sum().clamp_min(1)
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        table = torch.eye(len(self.weights), len(self.weights) - 1, device=labels.device)
+        return F.embedding(labels % len(table), table).permute(0, 3, 1, 2)

@@ -1,0 +1,103 @@
+"""Train the metric branch on the hinge kernel (Shuai et al., section 4.3 and Algorithm 1)."""
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor, nn
+
+from pyscene import ops
+from pyscene.model.labeller import describe, plain_inference
+from pyscene.model.memory import cell_labels
+from pyscene.model.settings import Settings
+from pyscene.networks import CELL, Encoder, Metric, Network
+from pyscene.training.optimizer import Descent, mixed_precision
+from pyscene.training.recipe import Recipe
+from pyscene.training.scenes import Scenes, Spool
+from pyscene.training.trainer import Stage, Trainer
+
+BALANCE = 0.0
+GAIN = 1.5
+
+
+def train_metric(
+    network: Network, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
+) -> Metric:
+    metric = Metric(network, settings.metric_layers, settings.metric_size)
+    nn.init.orthogonal_(metric.projection.weight, GAIN, torch.Generator().manual_seed(trainer.seed))
+    metric.to(trainer.device, memory_format=torch.channels_last)
+    patches = Patches(Encoder(network, metric).folded(), scenes, settings, recipe, trainer)
+
+    def loss(rng: np.random.Generator) -> Tensor:
+        """Equation 7."""
+        inputs, labels = patches.batch(rng)
+        metric.eval()  # the statistics of a few similar scenes would mislead the normalisations
+        with mixed_precision(trainer.device):
+            embeddings = metric(inputs).flatten(1)
+        hinge = ops.pairwise_hinge_loss(embeddings, labels, tau=recipe.metric_tau)
+        return hinge + recipe.metric_lambda / 2 * metric.projection.weight.square().sum()
+
+    steps = recipe.metric_epochs * len(scenes)
+    descent = Descent(recipe.metric_optimizer, recipe.metric_schedule, recipe.metric_learning_rate)
+    stage = Stage("Metric", steps, descent, metric, metric.projection, loss)
+    trainer.run(stage, metric, recipe, repr(metric), settings.levels)
+    return metric
+
+
+class Patches:
+    """Batches of patches from a training image's nearest exemplars.
+
+    The shared layers are frozen, so they run once, and a patch is a window on their output.
+    """
+
+    def __init__(
+        self, encoder: Encoder, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
+    ) -> None:
+        self.size, self.device = recipe.metric_patches, trainer.device
+        self.maps, self.labels = Spool(), Spool()
+        descriptors = []
+        with plain_inference(self.device):
+            for index in trainer.progress.track(range(len(scenes)), description="Exemplars"):
+                image = scenes.image(index)[None].to(self.device)
+                shared = encoder.shared(encoder.network.inputs(image))
+                descriptors.append(describe(encoder.features(shared), settings.levels)[0])
+                self.maps.append(shared[0].permute(1, 2, 0).half())
+                self.labels.append(cell_labels(scenes.labels(index)))
+            self.field, self.stride = _window(encoder, image)
+        self.exemplars = nearest_others(torch.stack(descriptors), recipe.metric_exemplars)
+        self.weights = np.append(scenes.pixels.sum(0).clip(1) ** -BALANCE, 0)
+
+    def batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        exemplars = self.exemplars[rng.integers(len(self.exemplars))]
+        shares = rng.multinomial(self.size, np.full(len(exemplars), 1 / len(exemplars)))
+        patches, labels = [], []
+        for index, count in zip(exemplars, shares, strict=True):
+            grid = self.labels[index].numpy()
+            weights = self.weights[grid.ravel()]
+            cells = rng.choice(grid.size, count, p=weights / weights.sum())
+            rows, columns = np.divmod(cells, grid.shape[1])
+            windows = sliding_window_view(self.maps[index].numpy(), (self.field,) * 2, (0, 1))
+            patches.append(windows[rows * self.stride, columns * self.stride])
+            labels.append(grid[rows, columns])
+        inputs = torch.from_numpy(np.concatenate(patches))
+        return (
+            inputs.to(self.device, torch.float32, memory_format=torch.channels_last),
+            torch.from_numpy(np.concatenate(labels)).to(self.device),
+        )
+
+
+def nearest_others(descriptors: Tensor, count: int) -> list[list[int]]:
+    """Each image's nearest other images. A lone image has only itself."""
+    nearest = ops.knn(descriptors, descriptors, count + 1)[1].tolist()
+    return [[i for i in row if i != own][:count] or [own] for own, row in enumerate(nearest)]
+
+
+def _window(encoder: Encoder, image: Tensor) -> tuple[int, int]:
+    """The side of a cell's patch in the shared maps, and the step between two cells."""
+    network = encoder.network
+    cells = network.multiple // CELL
+    one, two = (
+        encoder.shared(network.inputs(image.new_zeros(1, 3, side, side))).shape[-1]
+        for side in (network.multiple, 2 * network.multiple)
+    )
+    stride = (two - one) // cells
+    return one - (cells - 1) * stride, stride
