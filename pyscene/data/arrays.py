@@ -27,21 +27,18 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
         raise InputError(f"{len(names):,} classes is over the limit of {MAX_CLASSES:,}")
     if len(set(names)) < len(names) or not all(names):
         raise InputError(f"class names must differ and not be empty: {list(classes)}")
-    entries = [_entry(pair, f"pair {index}", len(names)) for index, pair in enumerate(pairs)]
-    return Dataset("arrays", names, class_colors(names), entries, "-1")
-
-
-def _entry(pair: Any, where: str, count: int) -> Entry:
-    if not isinstance(pair, Sample) and not (isinstance(pair, tuple | list) and len(pair) == 2):
-        raise InputError(f"{where} is not (image, labels); give a list of such pairs")
-    image, labels = pair[-2:]
-    try:
-        name = pair.name if isinstance(pair, Sample) else f"image-{fingerprint(read_image(image))}"
-    except InputError as error:
-        return Entry.broken(where, InputError(f"{where}: {error}"))
-    return Entry(
-        name, partial(read_image, image), partial(_labels, labels, where, count), f"mask of {where}"
-    )
+    data = Dataset("arrays", names, class_colors(names), [], "-1")
+    for index, pair in enumerate(pairs):
+        where = f"pair {index}"
+        if not isinstance(pair, Sample) and not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InputError(f"{where} is not (image, labels); give a list of such pairs")
+        image, labels = partial(read_image, pair[-2]), partial(_labels, pair[-1], where, len(names))
+        try:
+            name = pair.name if isinstance(pair, Sample) else f"image-{fingerprint(image())}"
+            data.entries.append(Entry(name, image, labels, f"the mask of {where}"))
+        except InputError as error:
+            data.problems.append(f"{where}: {error}")
+    return data
 
 
 def _labels(given: Any, where: str, count: int, _size: tuple[int, int]) -> np.ndarray:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 Color = tuple[int, int, int]
 
+BLACK = (0, 0, 0)
+
 
 def from_hex(text: str) -> Color:
     red, green, blue = bytes.fromhex(text.removeprefix("#"))
@@ -59,6 +61,24 @@ _NATURAL = {
     "water": "1467d6",
     "window": "ffd9a0",
 }
+
+
+def pack(color: Color) -> int:
+    """A colour as one number, 0xRRGGBB."""
+    return int.from_bytes(bytes(color), "big")
+
+
+def unpack(value: int) -> Color:
+    return value >> 16 & 255, value >> 8 & 255, value & 255
+
+
+def voc_color(index: int) -> Color:
+    """PASCAL VOC's colour for an id: its bits are dealt to the channels, from the top down."""
+    red, green, blue = (
+        sum((index >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(8))
+        for channel in range(3)
+    )
+    return red, green, blue
 
 
 def palette(n: int, taken: Iterable[Sequence[int]] = ()) -> tuple[Color, ...]:

@@ -1,6 +1,6 @@
 """Labelled images, read one at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -28,18 +28,8 @@ class Entry:
     name: str
     image: File | Callable[[], np.ndarray]
     labels: Callable[[tuple[int, int]], np.ndarray]
-    annotation: str  # where the labels come from, for messages
+    annotation: File | str  # where the labels come from
     splits: frozenset[str] = frozenset()
-
-    @classmethod
-    def broken(cls, name: str, error: InputError, splits: frozenset[str] = frozenset()) -> "Entry":
-        """An entry that fails when it is read, so that all faults can be listed together."""
-        message = str(error)
-
-        def fail(*_: object) -> np.ndarray:
-            raise InputError(message)
-
-        return cls(name, fail, fail, name, splits)
 
     def read(self) -> Sample:
         image = read_image(self.image) if isinstance(self.image, File) else self.image()
@@ -64,7 +54,8 @@ class Dataset:
     colors: tuple[Color, ...]
     entries: list[Entry]
     unlabelled: str  # in words: which pixels have no label
-    notes: list[str] = field(default_factory=list)  # what was left out, a line for each file
+    notes: list[str] = field(default_factory=list)  # what was left out, and why
+    problems: list[str] = field(default_factory=list)  # faults that showed on opening
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -95,3 +86,20 @@ class Dataset:
             known = f"the splits are {', '.join(self.splits)}" if self.splits else "it has none"
             raise InputError(f"the dataset has no split {name!r}; {known}")
         return replace(self, entries=[e for e in self.entries if wanted in e.splits])
+
+    def without(self, classes: Collection[str]) -> "Dataset":
+        """The same images, with the pixels of these classes unlabelled."""
+        kept = [index for index, name in enumerate(self.classes) if name not in classes]
+        renumber = np.full(len(self.classes) + 1, -1, np.int16)
+        renumber[kept] = range(len(kept))
+
+        def convert(entry: Entry) -> Entry:
+            return replace(entry, labels=lambda size: renumber[entry.labels(size)])
+
+        return replace(
+            self,
+            classes=tuple(self.classes[index] for index in kept),
+            colors=tuple(self.colors[index] for index in kept),
+            entries=[convert(entry) for entry in self.entries],
+            unlabelled=", ".join([*classes, self.unlabelled]).removesuffix(", nothing"),
+        )

@@ -85,7 +85,9 @@ def _as_rgb(array: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"{name}: expected H×W, or H×W×C with 1 to 4 channels, not {array.shape}")
     _check_size(pixels.shape[1], pixels.shape[0], name)
     pixels = _as_uint8(pixels[..., : 3 if pixels.shape[2] >= 3 else 1], name)  # without alpha
-    return np.require(pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels, None, "CW")
+    if pixels.shape[2] == 1:
+        return pixels.repeat(3, axis=2)
+    return np.require(pixels, requirements=("C", "W"))
 
 
 def _as_uint8(pixels: np.ndarray, name: str) -> np.ndarray:

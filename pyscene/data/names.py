@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 BACKGROUND = "background"
+IGNORE = "__ignore__"  # labelme's name for unlabelled pixels
 
 
 def tidy(name: object) -> str:
@@ -13,7 +14,7 @@ def tidy(name: object) -> str:
 
 
 def means_unlabelled(name: str) -> bool:
-    return name.lower() in ("__ignore__", "unlabeled", "unlabelled")
+    return name.lower() in (IGNORE, "unlabeled", "unlabelled")
 
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:

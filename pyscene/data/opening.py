@@ -1,49 +1,225 @@
 """From what a user points at to a dataset."""
 
-import logging
 import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
-from pyscene.data.layouts import READERS
-from pyscene.data.names import BACKGROUND
+from pyscene.data.layouts import READERS, folders
+from pyscene.data.log import log
+from pyscene.data.names import BACKGROUND, match_classes
+from pyscene.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS
 from pyscene.data.source import Source
+from pyscene.data.splits import split_of
 from pyscene.data.survey import survey
-from pyscene.data.tree import list_files
+from pyscene.data.tables import as_table, parse_value
+from pyscene.data.tree import File, list_files, pictures
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
-log = logging.getLogger("pyscene")
+Purpose = Literal["train", "test"]
+
+_WHAT_WORKS = """\
+These open as they are, as a folder or a zip:
+  images/ beside masks/, labels/ or annotations/; img_dir/ beside ann_dir/; a.jpg beside a_mask.png
+  PASCAL VOC, CVAT ("Segmentation mask 1.1"), Roboflow ("Semantic Segmentation Masks"), labelme,
+  COCO instances and panoptic, ADE20K, Cityscapes, SIFT Flow, Stanford Background
+For any other arrangement, name its folders with --images and --masks."""
 
 
-def open_dataset(path: StrPath, split: str | None = None, *, classes: Any = None) -> Dataset:
-    """Open a folder or an archive of labelled images."""
-    source = Source(list_files(path), classes=classes)
-    for read in READERS:
-        if (data := read(source)) is not None:
-            return data if split is None else data.split(split)
-    raise InputError(f"{path}: no known layout")
+def open_dataset(
+    path: StrPath,
+    split: str | None = None,
+    *,
+    images: StrPath | None = None,
+    masks: StrPath | None = None,
+    classes: Any = None,
+    unlabelled: Any = None,
+    undrawn: Literal["background", "unlabelled"] = "background",
+) -> Dataset:
+    """Open a folder or an archive of labelled images, whose layout is recognised.
+
+    Args:
+        split: The split to take, such as "train", "val" or "test". By default, every image.
+        images, masks: The folders of another arrangement, inside `path` or anywhere else.
+        classes: A class table's file, names in the order of their ids, or names by id or colour.
+        unlabelled: The id, colour or class name of pixels without a label, or a list of them.
+        undrawn: What the pixels outside every drawn shape are.
+    """
+    data = read_dataset(
+        path,
+        split,
+        images=images,
+        masks=masks,
+        classes=classes,
+        unlabelled=unlabelled,
+        undrawn=undrawn,
+    )
+    _log_notes(data)
+    _refuse(data.problems)
+    return data
 
 
 def as_dataset(
-    data: Any, *, classes: Any = None, purpose: Literal["train", "test"] = "train", **options: Any
+    data: Any, *, classes: Any = None, purpose: Purpose = "train", **options: Any
 ) -> Dataset:
     """A dataset, a path or (image, labels) pairs as a dataset. Training data is checked whole."""
     if isinstance(data, str | os.PathLike):
-        data = open_dataset(data, classes=classes, **options)
-        wanted = ("train",) if purpose == "train" else ("test", "val")
-        if not options.get("split") and (
-            split := next((s for s in wanted if s in data.splits), "")
-        ):
-            data = data.split(split)
-            log.info("Using the %s split: %d images", split, len(data))
+        data = open_for(purpose, data, classes=classes, **options)
+    elif options := {name: value for name, value in options.items() if value is not None}:
+        raise InputError(f"{', '.join(options)}: applies only when the data is given as a path")
     elif not isinstance(data, Dataset):
         data = from_pairs(data, classes)
-    if purpose == "train":
+    elif classes is not None and tuple(classes) != data.classes:
+        raise InputError("a dataset has its classes already; give classes= to open_dataset")
+    if purpose == "train" and len(data):
         found = survey(data)
-        if found.problems:
-            raise InputError("\n".join(found.problems))
+        _refuse(found.problems)
         if BACKGROUND in data.classes:
-            log.info("Background: %.1f%%", 100 * found.shares[data.classes.index(BACKGROUND)])
+            share = found.shares[data.classes.index(BACKGROUND)]
+            log.info("The background is %.1f%% of the labelled pixels.", 100 * share)
+    _refuse(data.problems or ([] if len(data) else ["the data holds no image"]))
     return data
+
+
+def open_for(purpose: Purpose, path: StrPath, split: str | None = None, **options: Any) -> Dataset:
+    """Open the split that suits the purpose, and say which. Problems wait for `as_dataset`."""
+    data = read_dataset(path, split, **options)
+    _log_notes(data)
+    data, which = (data, f"the {split} split") if split else choose_split(data, purpose)
+    log.info("Using %s of %s (%s): %d images.", which, path, data.layout, len(data))
+    return data
+
+
+def choose_split(data: Dataset, purpose: Purpose) -> tuple[Dataset, str]:
+    """The images to train or test on, and a few words on which they are."""
+    for split in ("train",) if purpose == "train" else ("test", "val"):
+        if split in data.splits:
+            return data.split(split), f"the {split} split"
+    rest = [i for i, entry in enumerate(data.entries) if entry.splits.isdisjoint(("test", "val"))]
+    if 0 < len(rest) < len(data):
+        return data.subset(rest), "all but the val and test splits"
+    return data, "all"
+
+
+def read_dataset(
+    path: StrPath,
+    split: str | None = None,
+    *,
+    images: StrPath | None = None,
+    masks: StrPath | None = None,
+    classes: Any = None,
+    unlabelled: Any = None,
+    undrawn: str = "background",
+) -> Dataset:
+    """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
+    if undrawn not in ("background", "unlabelled"):
+        raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")
+    given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
+    values = [parse_value(value) for value in given if value is not None]
+    files = list_files(path)
+    source = Source(
+        _unwrapped(files),
+        _pictures_in(images, files),
+        _pictures_in(masks, files),
+        None if classes is None else as_table(classes),
+        [value for value in values if not isinstance(value, str)],
+        undrawn == "background",
+    )
+    data = folders.read(source) if masks else _recognise(source)
+    if data is None:
+        raise InputError(
+            f"{path}: holds no dataset that pyscene knows. {_found(files)}\n{_WHAT_WORKS}"
+        )
+    if not data.entries:
+        _refuse(data.problems)
+        hint = "" if images else " If the images are elsewhere, name their folder with --images."
+        summary = f"{path}: is laid out as {data.layout}, but no image has labels.{hint}"
+        raise InputError("\n".join([summary, *_first(data.notes, 6)]))
+    if not masks:
+        _refuse_a_second_dataset(source, data)
+    if names := [value for value in values if isinstance(value, str)]:
+        indices = match_classes(names, data.classes)
+        if -1 in indices:
+            wrong = names[indices.index(-1)]
+            raise InputError(f"--unlabelled: {wrong!r} is none of {', '.join(data.classes)}")
+        data = data.without([data.classes[index] for index in indices])
+    return data if split is None else data.split(split)
+
+
+def _recognise(source: Source) -> Dataset | None:
+    return next((data for read in READERS if (data := read(replace(source))) is not None), None)
+
+
+def _refuse_a_second_dataset(source: Source, data: Dataset) -> None:
+    """A folder of several exports must not pass for the one that was recognised first."""
+    files = [file for entry in data.entries for file in (entry.image, entry.annotation)]
+    used = {file.folders[:1] for file in files if isinstance(file, File)} | {()}
+    rest = [file for file in source.files if file.folders[:1] not in used]
+    try:
+        other = _recognise(Source(rest))
+    except InputError:
+        return
+    if other:
+        raise InputError(
+            f"there are two datasets here: {data.layout} ({data.entries[0].annotation}) and "
+            f"{other.layout} ({other.entries[0].annotation}); point at the folder of one"
+        )
+
+
+def _unwrapped(files: list[File]) -> list[File]:
+    """Drop the folder that zipping puts around everything, so that names do not depend on it."""
+    meaningful = {*IMAGE_FOLDERS, *MASK_FOLDERS, "segmentationclass", "semanticlabels"}
+    while len(tops := {file.path.parts[:-1][:1] for file in files}) == 1 and (top := tops.pop()):
+        if top[0].lower() in meaningful or split_of(top):
+            break
+        files = [replace(file, path=file.path.relative_to(top[0])) for file in files]
+    return files
+
+
+def _pictures_in(folder: StrPath | None, files: list[File]) -> list[File] | None:
+    """The pictures in a folder that is named from the dataset's root, or else from here."""
+    if folder is None:
+        return None
+    inner = PurePosixPath(Path(folder).as_posix())
+    inside = [
+        replace(file, path=file.path.relative_to(inner))
+        for view in (files, _unwrapped(files))
+        for file in view
+        if inner in file.path.parents and inner.parts
+    ]
+    if found := pictures(list(dict.fromkeys(inside)) or list_files(folder)):
+        return found
+    raise InputError(f"{folder}: holds no pictures")
+
+
+def _found(files: list[File]) -> str:
+    kinds = Counter(
+        (file.folders and file.path.parts[0], file.path.suffix.lower()) for file in files
+    )
+    lines = [
+        f"  {count} {suffix or 'other'} in {top or '.'}/"
+        for (top, suffix), count in kinds.most_common()
+    ]
+    return "\n".join(["Its files are:", *_first(lines, 8)]) if files else "It is empty."
+
+
+def _first(lines: list[str], count: int) -> list[str]:
+    return (
+        lines if len(lines) <= count + 1 else [*lines[:count], f"… and {len(lines) - count} more"]
+    )
+
+
+def _log_notes(data: Dataset) -> None:
+    if shown := _first(data.notes, 5):
+        more = "; `pyscene check` lists them all" if len(shown) < len(data.notes) else ""
+        log.warning("%s%s", "\n".join(shown), more)
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        heading = [f"the data has {len(problems)} problems:"] if len(problems) > 1 else []
+        raise InputError("\n".join(heading + problems))

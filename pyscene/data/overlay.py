@@ -7,12 +7,12 @@ from importlib.metadata import distribution
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pyscene.data.colors import Color
+from pyscene.data.colors import Color, pack
 from pyscene.data.images import ImageLike, read_image
 from pyscene.data.names import printable
 
 PAPER, INK, FAINT_INK = (24, 26, 32), (240, 242, 246), (150, 156, 170)
-TINT = 0.55  # the class colour's part in a pixel
+TINT, OUTLINE = 0.55, 0.8  # the opacity of a class's colour, and of the line between classes
 MIN_SIDE = 512  # smaller images are enlarged, so that the legend stays readable
 MAX_LEGEND = 40  # classes
 
@@ -35,14 +35,24 @@ def tint(
     """Colour each region and outline it, at the given size. Unlabelled pixels stay as they are."""
     if photo.size != size:
         photo = photo.resize(size, Image.Resampling.BICUBIC)
-        ids = Image.fromarray(labels.astype(np.int32))
-        labels = np.asarray(ids.resize(size, Image.Resampling.NEAREST))
-    table = np.array([*((*color, 255) for color in colors), (0, 0, 0, 0)], np.uint8)
-    fill = Image.fromarray(table.view(np.uint32)[labels, 0].view(np.uint8).reshape(*size[::-1], 4))
-    # A region's rim takes its full colour.
-    rim = _rims(labels, width=max(1, round(max(size) / 900)))
-    opacity = np.where(rim, np.uint8(255), np.uint8(255 * TINT)) * (labels >= 0)
-    return Image.composite(fill.convert("RGB"), photo, Image.fromarray(opacity))
+        labels = resize_labels(labels, size)
+    words = np.array([*(pack(color) << 8 for color in colors), 0], ">u4")
+    fill = Image.frombytes("RGB", size, words.take(labels).tobytes(), "raw", "RGBX")
+    tinted = Image.blend(photo, fill, TINT)
+    if (unlabelled := labels < 0).any():
+        tinted.paste(photo, mask=Image.fromarray(unlabelled))
+    edges = _edges(labels, width=max(1, round(max(size) / 700)))
+    tinted.paste("white", mask=Image.fromarray(edges * np.uint8(255 * OUTLINE)))
+    return tinted
+
+
+def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Nearest-neighbour resampling to (width, height)."""
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for new, old in zip(size[::-1], labels.shape, strict=True)
+    )
+    return labels[rows][:, columns]
 
 
 def with_legend(
@@ -104,11 +114,10 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
-def _rims(labels: np.ndarray, width: int) -> np.ndarray:
-    """The pixels that have another label `width` pixels above, below or beside them."""
-    rim = np.zeros(labels.shape, bool)
-    for ids, marks in ((labels, rim), (labels.T, rim.T)):
+def _edges(labels: np.ndarray, width: int) -> np.ndarray:
+    """A band `width` pixels wide along the borders between regions."""
+    band = np.zeros(labels.shape, bool)
+    for ids, marks in ((labels, band), (labels.T, band.T)):
         differs = ids[width:] != ids[:-width]
-        marks[width:] |= differs
-        marks[:-width] |= differs
-    return rim
+        marks[width // 2 : width // 2 + len(differs)] |= differs
+    return band

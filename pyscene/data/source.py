@@ -1,27 +1,59 @@
-"""What a layout's reader is given: the files that were found, and what the user said of them."""
+"""What a layout's reader works from: the files that were found, and what the user said of them."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
-from pyscene.data.pairing import Named, named, under
+from pyscene.data.colors import Color, class_colors
+from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.limits import MAX_CLASSES
+from pyscene.data.pairing import Named, Pair, named, pair, under
+from pyscene.data.tables import Table, find_table
 from pyscene.data.tree import File, pictures
 from pyscene.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     files: list[File]
     images: list[File] | None = None
-    classes: Any = None
+    masks: list[File] | None = None
+    classes: Table | None = None
+    unlabelled: Collection[int | Color] = ()
+    background: bool = True  # whether undrawn pixels are a class
+    notes: list[str] = field(default_factory=list, init=False)
+    problems: list[str] = field(default_factory=list, init=False)
 
     def find(self, *names: str) -> list[File]:
         return [file for file in self.files if file.name in names]
+
+    def table(self) -> Table | None:
+        return self.classes or find_table(self.files)
 
     def images_under(self, folders: Collection[str]) -> Named:
         """The images that the user named, or else those in the layout's own `folders`."""
         return named(self.images) if self.images else under(pictures(self.files), folders)
 
-    def refuse(self, layout: str, option: str) -> None:
-        if getattr(self, option):
-            raise InputError(f"--{option} does not apply to {layout}, which fixes its own")
+    def pair(self, images: Named, masks: Named) -> list[Pair]:
+        return pair(images, masks, self.notes, self.problems)
+
+    def refuse_options(self, layout: str) -> None:
+        """For layouts whose files settle their classes."""
+        if self.classes:
+            raise InputError(f"{layout} names its own classes, so --classes does not apply")
+        if self.unlabelled:
+            raise InputError(f"with {layout}, --unlabelled takes class names")
+
+    def dataset(
+        self,
+        layout: str,
+        classes: Sequence[str],
+        entries: list[Entry],
+        unlabelled: str,
+        colors: Sequence[Color | None] = (),
+    ) -> Dataset:
+        if len(classes) > MAX_CLASSES:
+            raise InputError(f"{len(classes):,} classes is over the limit of {MAX_CLASSES:,}")
+        colors = class_colors(classes, colors)
+        return Dataset(
+            layout, tuple(classes), colors, entries, unlabelled, self.notes, self.problems
+        )

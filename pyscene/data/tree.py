@@ -19,9 +19,8 @@ from pyscene.data.limits import MAX_ANNOTATION_BYTES, MAX_TAR_BYTES
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
-PICTURE_SUFFIXES = frozenset(
-    f".{kind}" for kind in "jpg jpeg jfif mpo png tif tiff bmp webp gif ppm pgm avif heic".split()
-)
+_PICTURE_KINDS = "jpg jpeg jfif mpo png tif tiff bmp webp gif ppm pgm avif heic"
+PICTURE_SUFFIXES = frozenset(f".{kind}" for kind in _PICTURE_KINDS.split())
 # What file managers, editors and pyscene itself leave among users' files.
 _STRAY = re.compile(
     r"\.[^.].*|__macosx|@eadir|thumbs\.db|pyscene-check\.jpg|.*\.overlay\.jpg", re.I
@@ -83,9 +82,21 @@ class File:
             raise InputError(f"{self}: is not UTF-8 text; save it again as UTF-8") from error
         return [line.strip() for line in text.splitlines()]
 
-    def read_json(self) -> Any:
+    @contextmanager
+    def expecting(self, what: str) -> Iterator[None]:
+        """Report a missing field or a value of the wrong kind as a fault of this file."""
+        try:
+            yield
+        except InputError:
+            raise
+        except KeyError as error:
+            raise InputError(f"{self}: is not valid {what}: {error} is missing") from error
+        except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+            raise InputError(f"{self}: is not valid {what} ({error})") from error
+
+    def read_json(self, limit: int = MAX_ANNOTATION_BYTES) -> Any:
         """The parsed document, with its keys in lower case."""
-        content = self.read_bytes()
+        content = self.read_bytes(limit)
         try:
             return json.loads(
                 content, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs}

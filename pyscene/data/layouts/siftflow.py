@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyscene.data.colors import class_colors
 from pyscene.data.dataset import Dataset, Entry
-from pyscene.data.pairing import pair
 from pyscene.data.source import Source
 from pyscene.data.tree import File, pictures, safe_path
 from pyscene.errors import InputError
@@ -20,10 +18,9 @@ def read(source: Source) -> Dataset | None:
     ]
     if not matrices:
         return None
-    source.refuse("SIFT Flow", "classes")
+    source.refuse_options("SIFT Flow")
     images = source.images or [f for f in pictures(source.files) if "images" in f.folders]
-    notes: list[str] = []
-    pairs = pair([(f.path.stem, f) for f in images], [(f.path.stem, f) for f in matrices], notes)
+    pairs = source.pair([(f.path.stem, f) for f in images], [(f.path.stem, f) for f in matrices])
     listing = source.find("testset1.txt")
     test = {safe_path(line).stem for file in listing for line in file.read_lines()}
     classes = tuple(str(name).strip() for name in _load(matrices[0])["names"])
@@ -32,12 +29,12 @@ def read(source: Source) -> Dataset | None:
             name,
             image,
             partial(_labels, mask, len(classes)),
-            str(mask),
+            mask,
             frozenset(["test" if name in test else "train"] if listing else []),
         )
         for name, image, mask, _ in pairs
     ]
-    return Dataset("SIFT Flow", classes, class_colors(classes), entries, "id 0", notes)
+    return source.dataset("SIFT Flow", classes, entries, "id 0")
 
 
 def _load(file: File) -> dict[str, Any]:

@@ -9,9 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from pyscene.data.colors import class_colors
 from pyscene.data.dataset import Dataset, Entry
-from pyscene.data.pairing import pair
 from pyscene.data.source import Source
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -26,17 +24,15 @@ def read(source: Source) -> Dataset | None:
     matrices = [file for file in source.files if file.name.endswith(".regions.txt")]
     if not matrices:
         return None
-    source.refuse("Stanford Background", "classes")
-    notes: list[str] = []
+    source.refuse_options("Stanford Background")
     images = [(file.path.stem, file) for _, file in source.images_under(["images"])]
-    pairs = pair(images, [(f.path.name[: -len(".regions.txt")], f) for f in matrices], notes)
+    pairs = source.pair(images, [(f.path.name[: -len(".regions.txt")], f) for f in matrices])
     folds = _folds([pair.name for pair in pairs])
     entries = [
-        Entry(name, image, partial(_labels, mask), str(mask), _splits(folds[name]))
+        Entry(name, image, partial(_labels, mask), mask, _splits(folds[name]))
         for name, image, mask, _ in pairs
     ]
-    colors = class_colors(CLASSES)
-    return Dataset("Stanford Background", CLASSES, colors, entries, "negative ids", notes)
+    return source.dataset("Stanford Background", CLASSES, entries, "negative ids")
 
 
 def _folds(names: list[str]) -> dict[str, int]:

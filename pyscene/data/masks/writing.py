@@ -9,9 +9,9 @@ from PIL.PngImagePlugin import PngInfo
 
 from pyscene.data.colors import Color
 from pyscene.data.images import fingerprint
+from pyscene.data.masks.pixels import METADATA_KEY, ids_of, open_mask
+from pyscene.data.tree import File
 from pyscene.files import StrPath, atomic_write
-
-METADATA_KEY = "pyscene"
 
 
 def write_mask(
@@ -32,3 +32,12 @@ def write_mask(
     info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
     with atomic_write(path) as temporary:
         mask.save(temporary, "PNG", pnginfo=info, compress_level=3)
+
+
+def is_untouched_mask(path: StrPath) -> bool:
+    """Whether pyscene wrote this file, and nobody has corrected it since."""
+    try:
+        mask = open_mask(File.at(path))
+        return json.loads(mask.info[METADATA_KEY])["labels"] == fingerprint(ids_of(mask))
+    except (KeyError, TypeError, ValueError):
+        return False

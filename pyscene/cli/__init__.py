@@ -1,0 +1,37 @@
+"""The `pyscene` command: arguments in, a library call, a report out.
+
+Commands import torch only once their arguments have been found good.
+"""
+
+import sys
+import warnings
+
+import typer
+
+from pyscene.cli.check import check
+from pyscene.cli.evaluate import evaluate
+from pyscene.cli.fit import add, fit, remove
+from pyscene.cli.info import info
+from pyscene.cli.label import label
+from pyscene.cli.terminal import complain
+from pyscene.errors import InputError
+
+app = typer.Typer(
+    help="Give every pixel of a photo a class.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (label, check, fit, add, remove, evaluate, info):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # we have our own limit
+    try:
+        app(arguments, prog_name="pyscene")
+    except (InputError, OSError) as error:
+        complain(error)
+        sys.exit(1)

@@ -1,0 +1,3 @@
+from pyscene.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""pyscene check"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from pyscene.cli import options
+from pyscene.cli.terminal import err, plural, report, report_classes, report_facts
+from pyscene.data import Dataset
+from pyscene.data.opening import choose_split, read_dataset
+from pyscene.data.sheet import draw_dataset
+from pyscene.data.survey import Survey, survey
+
+
+def check(
+    path: options.Data,
+    split: options.Split = None,
+    images: options.Images = None,
+    masks: options.Masks = None,
+    classes: options.Classes = None,
+    unlabelled: options.Unlabelled = None,
+    undrawn: options.Undrawn = options.UndrawnAs.background,
+    sheet: Annotated[
+        Path, Option(metavar="PICTURE", help="Where to write the contact sheet.")
+    ] = Path("pyscene-check.jpg"),
+) -> None:
+    """Show how a dataset is read, and all that is wrong with it."""
+    options.check_picture_path(sheet)
+    data = read_dataset(
+        path,
+        split,
+        images=images,
+        masks=masks,
+        classes=classes,
+        unlabelled=unlabelled,
+        undrawn=undrawn.value,
+    )
+    with err.status("Reading every image"):
+        found = survey(data)
+    report_facts(_facts(data, found, split))
+    report()
+    rows = [
+        (name, f"{share:.2%}" if count else "absent", f"{count:,}")
+        for name, share, count in zip(data.classes, found.shares, found.images, strict=True)
+    ]
+    report_classes([("class", "pixels", "images"), *rows], data.colors)
+    for lines, noun, style in ((data.notes, "note", "yellow"), (found.problems, "problem", "red")):
+        if lines:
+            report(f"\n{plural(len(lines), noun)}", f"bold {style}")
+            report("\n".join(f"  {line}" for line in lines))
+    if found.readable:
+        options.save_picture(draw_dataset(data, found), sheet)
+        report(f"\nContact sheet: {sheet}")
+    if found.problems:
+        raise Exit(1)
+
+
+def _facts(data: Dataset, found: Survey, split: str | None) -> dict[str, str]:
+    share = found.unlabelled / max(found.unlabelled + found.pixels.sum(), 1)
+    facts = {"Layout": data.layout, "Images": f"{len(found.readable):,}"}
+    if data.splits and not split:
+        facts["Splits"] = ", ".join(f"{name} {len(data.split(name)):,}" for name in data.splits)
+        facts["Fit on"] = choose_split(data, "train")[1]
+        facts["Evaluate on"] = choose_split(data, "test")[1]
+    return facts | {"Unlabelled": f"{data.unlabelled} ({share:.2%} of the pixels)"}

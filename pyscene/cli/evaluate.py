@@ -1,0 +1,53 @@
+"""pyscene evaluate"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import pyscene
+from pyscene.cli import options
+from pyscene.cli.terminal import report, report_classes, say
+from pyscene.data.opening import open_for
+
+
+def evaluate(
+    path: options.Data,
+    model: options.Model = "outdoor",
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    confusion: Annotated[
+        Path | None, Option(metavar="PICTURE", help="Draw the confusion matrix.")
+    ] = None,
+    worst: Annotated[Path | None, Option(metavar="PICTURE", help="Draw the worst images.")] = None,
+    device: options.Device = None,
+    split: options.Split = None,
+    images: options.Images = None,
+    masks: options.Masks = None,
+    classes: options.Classes = None,
+    unlabelled: options.Unlabelled = None,
+    undrawn: options.Undrawn = options.UndrawnAs.background,
+) -> None:
+    """Score a model on labelled images."""
+    for picture in filter(None, (confusion, worst)):
+        options.check_picture_path(picture)
+    data = open_for(
+        "test",
+        path,
+        split,
+        images=images,
+        masks=masks,
+        classes=classes,
+        unlabelled=unlabelled,
+        undrawn=undrawn.value,
+    )
+    scores = pyscene.evaluate(model, data, device=device)
+    if as_json:
+        print(json.dumps(scores.to_dict()))
+    else:
+        report_classes(scores.rows(), scores.colors)
+        report(f"\n{scores}", "bold")
+    for picture, draw in ((confusion, scores.draw_confusion), (worst, scores.draw_worst)):
+        if picture:
+            options.save_picture(draw(), picture)
+            say(f"Wrote {picture}.")

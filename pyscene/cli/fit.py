@@ -1,0 +1,125 @@
+"""pyscene fit, add and remove"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import pyscene
+from pyscene.cli import options
+from pyscene.cli.terminal import plural, report, say
+from pyscene.data.opening import open_for
+from pyscene.errors import InputError
+
+Copy = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="MODEL", help="Write here, and leave --model as it is."),
+]
+
+
+def fit(
+    path: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    preset: Annotated[str | None, Option(metavar="P", help="`pyscene info` lists them.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="[default: the preset's]")] = None,
+    seed: Annotated[int, Option(metavar="N")] = 0,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=JSON", help="Change one of the preset's settings."),
+    ] = None,
+    device: options.Device = None,
+    split: options.Split = None,
+    images: options.Images = None,
+    masks: options.Masks = None,
+    classes: options.Classes = None,
+    unlabelled: options.Unlabelled = None,
+    undrawn: options.Undrawn = options.UndrawnAs.background,
+) -> None:
+    """Train a model on labelled images. Run it again to resume."""
+    _check_output(output, path)
+    arguments = dict(map(_setting, settings or [])) | ({"preset": preset} if preset else {})
+    data = open_for(
+        "train",
+        path,
+        split,
+        images=images,
+        masks=masks,
+        classes=classes,
+        unlabelled=unlabelled,
+        undrawn=undrawn.value,
+    )
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    if checkpoint.exists():
+        say(f"Resuming from {checkpoint}.")
+    model = pyscene.fit(
+        data, epochs=epochs, seed=seed, device=device, checkpoint=checkpoint, **arguments
+    )
+    model.save(output)
+    checkpoint.unlink(missing_ok=True)
+    say(f"Wrote {output}.")
+
+
+def add(
+    path: options.Data,
+    model: options.Model,
+    output: Copy = None,
+    split: options.Split = None,
+    images: options.Images = None,
+    masks: options.Masks = None,
+    classes: options.Classes = None,
+    unlabelled: options.Unlabelled = None,
+    undrawn: options.Undrawn = options.UndrawnAs.background,
+) -> None:
+    """Add images to a model's memory, without training."""
+    _check_output(output, path)
+    data = open_for(
+        "train",
+        path,
+        split,
+        images=images,
+        masks=masks,
+        classes=classes,
+        unlabelled=unlabelled,
+        undrawn=undrawn.value,
+    )
+    from pyscene.model import editing
+
+    with editing(model, output) as edited:
+        known = len(edited.classes)
+        names = edited.add(data)
+    report("\n".join(names))
+    say(f"Added {plural(len(names), 'image')} to {output or model}.")
+    if new := edited.classes[known:]:
+        say(f"New classes: {', '.join(new)}.")
+
+
+def remove(
+    names: Annotated[list[str], Argument(metavar="NAME...", help="`info --names` lists them.")],
+    model: options.Model,
+    output: Copy = None,
+) -> None:
+    """Remove images from a model's memory."""
+    _check_output(output)
+    from pyscene.model import editing
+
+    with editing(model, output) as edited:
+        edited.remove(names)
+    say(f"Removed {plural(len(set(names)), 'image')} from {output or model}.")
+
+
+def _check_output(output: Path | None, data: Path | None = None) -> None:
+    if output:
+        options.check_writable(output)
+        if data and output.resolve() == data.resolve():
+            raise InputError(f"{output}: is the data; name another file for the model")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if name in ("data", "preset", "classes", "epochs", "seed", "device", "checkpoint"):
+        raise InputError(f"--set {text}: {name} is not a setting; see `pyscene fit --help`")
+    try:
+        return name, json.loads(value)
+    except ValueError as error:
+        raise InputError(f"--set {text}: expected NAME=JSON, such as k=100") from error

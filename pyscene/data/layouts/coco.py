@@ -1,0 +1,232 @@
+"""COCO: instances as polygons and run-length codes, and panoptic segments as PNG files."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as rle
+
+from pyscene.data import shapes
+from pyscene.data.colors import Color
+from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.images import open_picture
+from pyscene.data.layouts.labelme import is_labelme
+from pyscene.data.names import tidy
+from pyscene.data.pairing import IMAGE_FOLDERS, Finder, name_within
+from pyscene.data.source import Source
+from pyscene.data.splits import split_of
+from pyscene.data.tables import parse_value
+from pyscene.data.tree import File, pictures, safe_path
+from pyscene.errors import InputError
+
+Json = dict[str, Any]
+
+
+@dataclass
+class _Frame:
+    annotation: File
+    file_name: str
+    size: tuple[Any, Any]
+    splits: frozenset[str] = frozenset()
+    parts: list[tuple[int, Any]] = field(default_factory=list)  # a class; its outline or segment id
+    mask: File | None = None  # panoptic only
+
+
+def read(source: Source) -> Dataset | None:
+    documents = _documents(source)
+    if not documents:
+        return None
+    panoptic = {file: d for file, d in documents.items() if _has(d, "segments_info")}
+    documents = panoptic or {file: d for file, d in documents.items() if _has(d, "segmentation")}
+    if not documents:
+        raise InputError("the COCO annotations hold no masks or polygons; export them with those")
+    source.refuse_options("COCO")
+
+    classes: dict[str, Color | None] = {}
+    frames: list[_Frame] = []
+    own = Finder([file for file in source.files if file.name.endswith(".png")])
+    for file, document in documents.items():
+        with file.expecting("COCO"):
+            frames += _frames(document, file, _categories(document, classes), own, source)
+    draw = _panoptic_labels if panoptic else _instance_labels
+    entries = [
+        Entry(name, image, partial(draw, frame), frame.mask or frame.annotation, frame.splits)
+        for name, image, frame in _with_images(frames, source)
+    ]
+    source.background &= not panoptic
+    layout = "COCO panoptic" if panoptic else "COCO instances"
+    return shapes.shape_dataset(source, layout, list(classes), entries, list(classes.values()))
+
+
+def _documents(source: Source) -> dict[File, Json]:
+    documents, problems = {}, []
+    for file in (file for file in source.files if file.name.endswith(".json")):
+        try:
+            document = file.read_json()
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if is_labelme(document):
+            return {}
+        if isinstance(document, dict) and document.keys() >= {"images", "annotations"}:
+            documents[file] = document
+    if problems and not documents:  # what they would have said of the other files is unknown
+        raise InputError("\n".join(problems))
+    source.problems += problems
+    return documents
+
+
+def _has(document: Json, key: str) -> bool:
+    annotations = document["annotations"]
+    return isinstance(annotations, list) and any(
+        isinstance(annotation, dict) and annotation.get(key) for annotation in annotations
+    )
+
+
+def _categories(document: Json, classes: dict[str, Color | None]) -> dict[str, int]:
+    """Add a file's categories to `classes`, and give the number of each there, by id."""
+    categories = sorted(document["categories"], key=lambda category: int(category["id"]))
+    used = {
+        _id(part["category_id"])
+        for annotation in document["annotations"]
+        for part in annotation.get("segments_info", [annotation])
+    }
+    parents = {tidy(category.get("supercategory")).lower() for category in categories}
+    names: dict[str, str] = {}
+    for category in categories:
+        name, number = tidy(category["name"]), _id(category["id"])
+        is_root = tidy(category.get("supercategory")).lower() == "none" and name.lower() in parents
+        if names.get(number, name) != name:
+            raise ValueError(f"{names[number]!r} and {name!r} have the same id")
+        if number in used or not is_root:  # Roboflow lists the project as a category
+            color = parse_value(category.get("color"))
+            classes.setdefault(name, color if isinstance(color, tuple) else None)
+            names[number] = name
+    if unknown := used - names.keys():
+        raise ValueError(f"category {min(unknown)} is used but not listed")
+    order = {name: index for index, name in enumerate(classes)}
+    return {number: order[name] for number, name in names.items()}
+
+
+def _frames(
+    document: Json, file: File, numbers: dict[str, int], own: Finder, source: Source
+) -> list[_Frame]:
+    splits = split_of(file.folders, file.path.stem)
+    frames = {
+        _id(image["id"]): _Frame(
+            file, image["file_name"].strip(), (image.get("height"), image.get("width")), splits
+        )
+        for image in document["images"]
+    }
+    if len(frames) < len(document["images"]):
+        raise ValueError("two images have the same id")
+    empty = 0
+    for annotation in document["annotations"]:
+        if not (frame := frames.get(_id(annotation["image_id"]))):
+            raise ValueError(f"image {annotation['image_id']} is annotated but not listed")
+        if "segments_info" in annotation:
+            name = f"{file.path.with_suffix('')}/{annotation['file_name']}"
+            frame.mask = own.find(name, file) or File.at(file.location.parent / safe_path(name))
+            segments = annotation["segments_info"]
+            frame.parts += [(numbers[_id(s["category_id"])], int(s["id"])) for s in segments]
+        elif outline := _outline(annotation.get("segmentation")):
+            frame.parts.append((numbers[_id(annotation["category_id"])], outline))
+        else:
+            empty += 1
+        shapes.check_count(len(frame.parts), file)
+    if empty:
+        source.notes.append(f"{file}: {empty} bare boxes or polygons of under 3 points are skipped")
+    return list(frames.values())
+
+
+def _id(value: Any) -> str:
+    """Tools write the same id as 7, 7.0 and "7"."""
+    return str(value).strip().removesuffix(".0")
+
+
+def _outline(segmentation: Any) -> Any:
+    if not isinstance(segmentation, list):
+        return segmentation
+    is_flat = segmentation and not isinstance(segmentation[0], list)
+    return [
+        polygon for polygon in ([segmentation] if is_flat else segmentation) if len(polygon) >= 6
+    ]
+
+
+def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, _Frame]]:
+    """Find each frame's image, and join what several files say of one, such as things and stuff."""
+    masks = {frame.mask.location.absolute() for frame in frames if frame.mask}
+    photos = source.images or pictures(source.files)
+    photos = [photo for photo in photos if photo.location.absolute() not in masks]
+    finder, joined = Finder(photos), dict[File, _Frame]()
+    for frame in frames:
+        image = finder.find(frame.file_name, frame.annotation, frame.splits)
+        if not image:
+            source.notes.append(f"{frame.annotation}: {frame.file_name} has no image")
+        elif (first := joined.setdefault(image, frame)) is not frame:
+            if first.annotation == frame.annotation:
+                source.problems.append(
+                    f"{frame.annotation}: {first.file_name} and {frame.file_name} are both {image}"
+                )
+            first.parts += [] if frame.mask else frame.parts
+            first.splits |= frame.splits
+    source.notes += [f"{photo}: has no annotation" for photo in photos if photo not in joined]
+
+    by_name = defaultdict(list)
+    for image, frame in joined.items():
+        if frame.parts:
+            frame.splits = frame.splits or split_of(image.folders)
+            by_name[name_within(image, IMAGE_FOLDERS)].append((image, frame))
+        else:
+            source.notes.append(f"{image}: has no shape, so it is skipped as not yet annotated")
+    return [
+        (name if len(group) == 1 else str(image.path), image, frame)
+        for name, group in sorted(by_name.items())
+        for image, frame in group
+    ]
+
+
+def _instance_labels(frame: _Frame, size: tuple[int, int]) -> np.ndarray:
+    file = frame.annotation
+    with file.expecting(f"COCO for {frame.file_name}"):
+        labels = np.asfortranarray(shapes.canvas(frame.size, size, file))  # the codes' own order
+        codes = [(number, _encode(outline, labels.shape, file)) for number, outline in frame.parts]
+        for number, code in sorted(codes, key=lambda part: -int(rle.area(part[1]))):
+            inside = rle.decode(code)  # the smaller goes on top
+            if np.count_nonzero(inside) != rle.area(code):
+                raise ValueError("a run-length code stops short")
+            np.copyto(labels, number, where=inside.view(bool))
+    return np.ascontiguousarray(labels)
+
+
+def _encode(outline: Any, size: tuple[int, ...], file: File) -> Json:
+    """pycocotools trusts its input, so lengths are checked first."""
+    if isinstance(outline, list):
+        polygons = [shapes.as_points(polygon, file).ravel().tolist() for polygon in outline]
+        return rle.merge(rle.frPyObjects(polygons, *size))
+    counts = outline["counts"]
+    if tuple(outline["size"]) != size:
+        raise ValueError(f"a mask's size is {outline['size']}, but the image's is {list(size)}")
+    if isinstance(counts, str):
+        return {"size": list(size), "counts": counts.strip()}
+    if sum(counts) != size[0] * size[1] or min(counts) < 0:
+        raise ValueError("a run-length code does not add up to the image's size")
+    return rle.frPyObjects(outline, *size)
+
+
+def _panoptic_labels(frame: _Frame, _size: tuple[int, int]) -> np.ndarray:
+    assert frame.mask
+    ids = np.asarray(open_picture(frame.mask).convert("RGB")).astype(np.int32) @ [
+        1,
+        1 << 8,
+        1 << 16,
+    ]
+    numbers = {segment: number for number, segment in frame.parts} | {0: shapes.UNDRAWN}
+    seen, places = np.unique(ids, return_inverse=True)
+    if unknown := set(seen.tolist()) - numbers.keys():
+        raise InputError(
+            f"{frame.mask}: has segment {min(unknown)}, which {frame.annotation} lacks"
+        )
+    return np.array([numbers[segment] for segment in seen.tolist()])[places].reshape(ids.shape)

@@ -1,0 +1,81 @@
+"""What the layouts with drawn shapes share: the background, and limits on a shape."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pyscene.data.colors import Color
+from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.limits import MAX_OUTLINE, MAX_PIXELS, MAX_SHAPES
+from pyscene.data.names import BACKGROUND, means_unlabelled
+from pyscene.data.source import Source
+from pyscene.data.tree import File
+from pyscene.errors import InputError
+
+UNDRAWN = -2  # in a frame's labels, until the dataset knows whether it has a background
+
+
+def shape_dataset(
+    source: Source,
+    layout: str,
+    names: Sequence[str],
+    entries: list[Entry],
+    colors: Sequence[Color | None] = (),
+) -> Dataset:
+    """The entries' labels are indices into `names`, or UNDRAWN outside every shape."""
+    classes = [name for name in dict.fromkeys(names) if not means_unlabelled(name)]
+    if source.background and BACKGROUND not in classes and any(map(_has_undrawn, entries)):
+        classes.insert(0, BACKGROUND)
+    index = {name: label for label, name in enumerate(classes)}
+    undrawn = index.get(BACKGROUND, -1) if source.background else -1
+    renumber = np.array([*(index.get(name, -1) for name in names), undrawn, -1], np.int16)
+
+    def renumbered(labels: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
+        return lambda size: renumber[labels(size)]
+
+    unlabelled = [f"shapes named {name}" for name in names if means_unlabelled(name)]
+    unlabelled += [] if source.background else ["pixels outside every shape"]
+    given = dict(zip(names, colors, strict=False))
+    return source.dataset(
+        layout,
+        classes,
+        [replace(entry, labels=renumbered(entry.labels)) for entry in entries],
+        ", ".join(unlabelled) or "nothing",
+        [given.get(name) for name in classes],
+    )
+
+
+def canvas(stated: tuple[Any, Any], size: tuple[int, int], file: File) -> np.ndarray:
+    """Empty labels of the size that the annotation states, or else of the image's."""
+    height, width = (int(given or actual) for given, actual in zip(stated, size, strict=True))
+    if not (height > 0 and width > 0 and height * width <= MAX_PIXELS):
+        raise InputError(f"{file}: an image of {width}×{height} is outside the limits")
+    return np.full((height, width), UNDRAWN, np.int16)
+
+
+def check_count(count: int, file: File) -> None:
+    if count > MAX_SHAPES:
+        raise InputError(
+            f"{file}: {count:,} shapes in one image is over the limit of {MAX_SHAPES:,}"
+        )
+
+
+def as_points(coordinates: Any, file: File) -> np.ndarray:
+    """N×2 coordinates. Drawing takes time and memory by the outline's length, so that is capped."""
+    points = np.array(coordinates, float).reshape(-1, 2)
+    if not np.abs(np.diff(points, axis=0, prepend=0, append=0)).sum() <= MAX_OUTLINE:
+        raise InputError(
+            f"{file}: a shape's points are not finite, or its outline is over the limit of "
+            f"{MAX_OUTLINE:,} pixels"
+        )
+    return points
+
+
+def _has_undrawn(entry: Entry) -> bool:
+    """Nearly always true of the first frame; false only if all is covered, as in our own output."""
+    try:
+        return bool(entry.read().labels.min() == UNDRAWN)
+    except InputError:
+        return True  # the fault is reported when the entry is read in earnest
