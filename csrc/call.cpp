@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "kernels/cpu/levels.h"
+#include "kernels/cpu/pages.h"
 
 namespace pyscene {
 namespace {
@@ -82,7 +83,9 @@ Tensor Call::empty(const std::vector<int64_t>& sizes, ScalarType type,
       cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu(), device_, &tensor);
   if (error != AOTI_TORCH_SUCCESS)
     throw std::runtime_error("out of memory on " + device_name(cuda_, device_));
-  return Tensor(tensor);
+  Tensor result(tensor);
+  if (!cuda_) prefer_huge_pages(result.mutable_data_ptr(), result.numel() * result.element_size());
+  return result;
 }
 
 void* Call::scratch(size_t bytes) {

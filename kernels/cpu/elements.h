@@ -51,14 +51,30 @@ PYSCENE_INLINE void write(typename Type::Element* to, Floats x, int n) {
   n == kLanes ? store(to, Type::encode(x)) : store_first(to, Type::encode(x), n);
 }
 
+// to[i] = array[at[i]], for any integer type.
+inline void gather_integers(const Array<1> array, const int32_t* at, int64_t count, int64_t* to) {
+  if (array.dtype == Dtype::int64)
+    for (int64_t i = 0; i < count; ++i) to[i] = array.as<int64_t>()[array.offset(at[i])];
+  else
+    for (int64_t i = 0; i < count; ++i) to[i] = array.integer(at[i]);
+}
+
 // One element of an array of any float type.
 template <int Rank, typename... Index>
 PYSCENE_INLINE float real(const Array<Rank>& array, Index... index) {
-  return with_type(array.dtype, [&](auto type) {
+  return with_type(array.dtype, [&](auto type) __attribute__((always_inline)) {
     using Type = decltype(type);
     const auto* elements = array.template as<typename Type::Element>();
     return Type::decode(typename Type::Vector{elements[array.offset(index...)]})[0];
   });
+}
+
+// to[i] = array[at[i]], for any float type.
+inline void gather_reals(const Array<1> array, const int32_t* at, int64_t count, float* to) {
+  if (array.dtype == Dtype::float32)
+    for (int64_t i = 0; i < count; ++i) to[i] = array.as<float>()[array.offset(at[i])];
+  else
+    for (int64_t i = 0; i < count; ++i) to[i] = real(array, at[i]);
 }
 
 // Calls body(at, n) for each vector of a row. All but the last call see a constant n.
@@ -97,21 +113,19 @@ class Rows {
   // The row where it lies if it is fit to use there, else converted into `spare`, which has
   // padded_width() floats.
   PYSCENE_INLINE const float* get(int64_t row, float* spare) const {
-    if (matrix_.dtype == Dtype::float32 && matrix_.stride[1] == 1)
-      return matrix_.as<float>() + matrix_.offset(row, 0);
+    if (in_place()) return matrix_.as<float>() + matrix_.offset(row, 0);
     convert(row, spare);
     return spare;
   }
 
-  PYSCENE_INLINE void prefetch(int64_t row) const {
-    if (matrix_.stride[1] == 1) PYSCENE_LEVEL::prefetch(address(row), row_bytes());
-  }
+  bool in_place() const { return matrix_.dtype == Dtype::float32 && matrix_.stride[1] == 1; }
+  bool dense() const { return matrix_.stride[1] == 1 && matrix_.stride[0] == width(); }
 
- private:
   char* address(int64_t row) const {
     return matrix_.as<char>() + matrix_.offset(row, 0) * element_bytes_;
   }
 
+ private:
   void convert(int64_t row, float* to) const {
     with_type(matrix_.dtype, [&](auto type) {
       using Type = decltype(type);

@@ -52,9 +52,9 @@ class Vote {
   const float* weigh(const Neighbours& found, float height) {
     float* values = found.squares;
     const int64_t count = found.count;
-    gaps_.resize(count + kLanes);
-    for (int64_t i = 0; problem_.has_heights && i < count; ++i)
-      gaps_[i] = real(problem_.key_heights, found.rows[i]) - height;
+    heights_.resize(count + kLanes);
+    if (problem_.has_heights)
+      gather_reals(problem_.key_heights, found.rows, count, heights_.data());
 
     const auto least = [&] {
       store(values + count, splat(kInfinity));
@@ -64,9 +64,9 @@ class Vote {
     };
     const float nearest = std::sqrt(least());
     for (int64_t at = 0; at < count; at += kLanes)
-      store(values + at,
-            min(splat(kLargest), vote_cost(sqrt(load(values + at)) - nearest, abs(load(&gaps_[at])),
-                                           problem_.alpha, problem_.gamma)));
+      store(values + at, min(splat(kLargest), vote_cost(sqrt(load(values + at)) - nearest,
+                                                        abs(load(&heights_[at]) - height),
+                                                        problem_.alpha, problem_.gamma)));
     const float cheapest = least();
     const int bits = __builtin_clzll(count) - 1;
     for (int64_t at = 0; at < count; at += kLanes)
@@ -76,7 +76,7 @@ class Vote {
 
   const KnnBelief& problem_;
   std::vector<int64_t> tally_;
-  std::vector<float> gaps_;
+  std::vector<float> heights_;
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace pyscene::PYSCENE_LEVEL {
 namespace {
 
 constexpr int64_t kMaxPieceBytes = 256 << 10;  // a task's pieces stay in the L2 cache
-constexpr int64_t kPrefetchBytes = 4096;
+constexpr int64_t kRowsAtOnce = 16;  // as many streams as the hardware's prefetcher follows
 
 // One axis, cut into bands at every border of a cell. The finest level has all the others' borders.
 class Bands {
@@ -47,6 +47,12 @@ class Bands {
   std::vector<Span> cells_;
 };
 
+// Rows of one band that are summed in registers.
+struct Strip {
+  int32_t band, rows;
+  bool opens_band;
+};
+
 struct Grid {
   Grid(const Pool& problem, int threads)
       : rows(problem.image.size[2], problem.levels),
@@ -58,9 +64,18 @@ struct Grid {
     const int64_t sharers = ceil_div(channels_last ? threads : 4 * threads, images);
     vectors = ceil_div(all, std::max(ceil_div(all, fit), sharers));
     blocks = ceil_div(all, vectors);
+    for (int64_t band = 0; band < columns.count(); ++band)
+      band_of_column.resize(columns.pixels(band).stop, band);
+    for (int32_t band = 0; band < rows.count(); ++band) {
+      const auto [start, stop] = rows.pixels(band);
+      for (int64_t y = start; y < stop; y += kRowsAtOnce)
+        strips.push_back({band, int32_t(std::min(kRowsAtOnce, stop - y)), y == start});
+    }
   }
 
   Bands rows, columns;
+  std::vector<int32_t> band_of_column;
+  std::vector<Strip> strips;
   int64_t pieces;
   bool channels_last;
   int64_t vectors, blocks;  // of channels: the vectors in a block, and the blocks in an image
@@ -74,10 +89,9 @@ class Block {
   Block(const Pool& problem, const Grid& grid)
       : problem_(problem),
         grid_(grid),
-        width_(problem.image.size[3]),
-        width_vectors_(ceil_div(width_, kLanes)),
         pieces_(grid.pieces * grid.vectors),
-        lines_(grid.channels_last ? 0 : kLanes * grid.rows.count() * width_vectors_ + 1) {}
+        lines_(grid.channels_last ? 0
+                                  : grid.rows.count() * round_up(problem.image.size[3], kLanes)) {}
 
   void open(int64_t task) {
     const int64_t image = task / grid_.blocks, first = task % grid_.blocks * grid_.vectors * kLanes;
@@ -122,11 +136,6 @@ class Block {
     return pieces_ + (y * grid_.columns.count() + x) * grid_.vectors;
   }
 
-  // For planar images: one value for each column, of one band of one of kLanes channels.
-  Floats* line(int plane, int64_t band) const {
-    return lines_ + (plane * grid_.rows.count() + band) * width_vectors_;
-  }
-
   template <typename Body>
   void for_each_cell(Body body) const {
     Element* cell = cells_;
@@ -152,29 +161,25 @@ class Block {
         }
   }
 
-  // The sum of `count` vectors that lie `step` apart, in two chains to hide the latency of adding.
-  PYSCENE_INLINE static Floats sum(const Element* from, int64_t count, int64_t step, int n,
-                                   int64_t stride) {
-    const auto next = [&] {
-      __builtin_prefetch(reinterpret_cast<const char*>(from) + kPrefetchBytes);
-      return read<Type>(std::exchange(from, from + step), n, stride);
-    };
-    Floats even{}, odd = count % 2 ? next() : Floats{};
-    for (int64_t pair = 0; pair < count / 2; ++pair) even += next(), odd += next();
-    return even + odd;
-  }
-
-  // So many streams at once keep the hardware's prefetcher on course.
-  static constexpr int64_t kStreams = 16;
-
   void read_pixels() {
     const int64_t step = problem_.image.stride[3], channels = channels_;
     for_each_stretch([&](const Element* pixels, int64_t count, Floats* piece) {
-      for (int64_t x = 0; x < count; x += kStreams)
-        for_each_vector(channels, [&](int64_t c, int n) {
-          piece[c / kLanes] +=
-              sum(pixels + x * step + c, std::min(kStreams, count - x), step, n, 1);
-        });
+      Lookahead ahead{uintptr_t(pixels) + kLeadBytes, kLanes * sizeof(Element)};
+      const auto add_pixels = [&](auto at_once) {
+        constexpr int kAtOnce = decltype(at_once)::value;
+        for (; count >= kAtOnce; count -= kAtOnce, pixels += kAtOnce * step)
+          for_each_vector(channels, [&](int64_t c, int n) {
+            Floats sum{};
+            PYSCENE_UNROLL
+            for (int x = 0; x < kAtOnce; ++x) {
+              ahead.fetch();
+              sum += read<Type>(pixels + x * step + c, n);
+            }
+            piece[c / kLanes] += sum;
+          });
+      };
+      add_pixels(std::integral_constant<int, 4>{});
+      add_pixels(std::integral_constant<int, 1>{});
     });
   }
 
@@ -188,74 +193,100 @@ class Block {
     });
   }
 
-  // Sums each band down its columns, then transposes so that lanes are channels, as in the pieces.
-  void read_planes(int64_t first) {
-    const int planes = lanes_left(first, channels_);
-    const int64_t step = problem_.image.stride[2], stride = problem_.image.stride[3],
-                  width = width_;
-    for (int plane = 0; plane < planes; ++plane)
-      for (int64_t band = 0; band < grid_.rows.count(); ++band) {
-        Floats* sums = line(plane, band);
-        const auto [start, stop] = grid_.rows.pixels(band);
-        for (int64_t y = start; y < stop; y += kStreams) {
-          const Element* rows = image_ + problem_.image.offset(0, first + plane, y, 0);
-          const int64_t count = std::min(kStreams, stop - y);
-          const bool fresh = y == start;
-          for_each_vector(width, [&](int64_t x, int n) {
-            const Floats part = sum(rows + x * stride, count, step, n, stride);
-            sums[x / kLanes] = fresh ? part : sums[x / kLanes] + part;
-          });
-        }
-      }
-
-    for (int64_t band = 0; band < grid_.rows.count(); ++band) {
-      Floats columns[kLanes];
-      for (int64_t x = 0; x < grid_.columns.count(); ++x) {
-        Floats total{};
-        for (auto [column, stop] = grid_.columns.pixels(x); column < stop; ++column) {
-          if (column % kLanes == 0) {
-            PYSCENE_UNROLL
-            for (int plane = 0; plane < kLanes; ++plane)
-              columns[plane] = line(std::min(plane, planes - 1), band)[column / kLanes];
-            transpose(columns);
-          }
-          total += columns[column % kLanes];
-        }
-        piece(band, x)[first / kLanes] = total;
-      }
+  // Calls body(rows, count, line, fresh) for up to kRowsAtOnce rows of one band at a time, in
+  // memory order.
+  template <typename Body>
+  PYSCENE_INLINE void for_each_strip(int64_t first, Body body) const {
+    const int64_t step = problem_.image.stride[2],
+                  line_size = round_up(problem_.image.size[3], kLanes);
+    const Strip *begin = grid_.strips.data(), *end = begin + grid_.strips.size();
+    for (int plane = 0, planes = lanes_left(first, channels_); plane < planes; ++plane) {
+      Element* rows = image_ + problem_.image.offset(0, first + plane, 0, 0);
+      Floats* lines = lines_ + plane;
+      for (const Strip* strip = begin; strip < end; rows += strip++->rows * step)
+        body(rows, strip->rows, lines + strip->band * line_size, strip->opens_band);
     }
   }
 
-  void write_planes(int64_t first) {
-    const int64_t width = width_, step = problem_.image.stride[2];
-    for (int64_t band = 0; band < grid_.rows.count(); ++band) {
-      Floats columns[kLanes] = {};
-      for (int64_t x = 0; x < grid_.columns.count(); ++x)
-        for (auto [column, stop] = grid_.columns.pixels(x); column < stop; ++column) {
-          columns[column % kLanes] = piece(band, x)[first / kLanes];
-          if (column % kLanes != kLanes - 1 && column != width - 1) continue;
-          transpose(columns);
-          PYSCENE_UNROLL
-          for (int plane = 0; plane < kLanes; ++plane)
-            line(plane, band)[column / kLanes] = columns[plane];
-        }
-    }
+  // Calls body(block, n, pieces, bands) for each square block of the lines. It has n columns, and
+  // column i belongs to pieces[bands[i] * grid_.vectors].
+  template <typename Body>
+  PYSCENE_INLINE void for_each_block(int64_t first, Body body) const {
+    const int64_t width = problem_.image.size[3];
+    Floats* block = lines_;
+    for (int64_t band = 0; band < grid_.rows.count(); ++band)
+      for (int64_t x = 0; x < width; x += kLanes, block += kLanes)
+        body(block, lanes_left(x, width), piece(band, 0) + first / kLanes,
+             &grid_.band_of_column[x]);
+  }
 
-    for (int plane = 0; plane < lanes_left(first, channels_); ++plane) {
-      Element* row = image_ + problem_.image.offset(0, first + plane, 0, 0);
-      for (int64_t band = 0; band < grid_.rows.count(); ++band) {
-        const Floats* values = line(plane, band);
-        for (auto [y, stop] = grid_.rows.pixels(band); y < stop; ++y, row += step)
-          for_each_vector(width,
-                          [&](int64_t x, int n) { write<Type>(row + x, values[x / kLanes], n); });
+  // Sums each band down its columns, then transposes so that lanes are channels, as in the pieces.
+  void read_planes(int64_t first) {
+    const int64_t step = problem_.image.stride[2], width = problem_.image.size[3];
+    const int64_t pace = ceil_div(width * sizeof(Element), ceil_div(width, kLanes));
+    const auto sum_columns = [&](auto stride) {
+      for_each_strip(first, [&](const Element* rows, int64_t count, Floats* line,
+                                bool fresh) __attribute__((always_inline)) {
+        Lookahead ahead{uintptr_t(rows + count * step) + kLeadBytes, pace};
+        for_each_vector(width, [&](int64_t x, int n) __attribute__((always_inline)) {
+          const Element* from = rows + x * stride;
+          Floats sum = fresh ? Floats{} : line[x];
+          for (int64_t y = 0; y < count; ++y, from += step) {
+            ahead.fetch();
+            sum += read<Type>(from, n, stride);
+          }
+          line[x] = sum;
+        });
+      });
+    };
+    if (problem_.image.stride[3] == 1)
+      sum_columns(std::integral_constant<int, 1>{});
+    else
+      sum_columns(problem_.image.stride[3]);
+
+    const int64_t vectors = grid_.vectors;
+    for_each_block(first, [&](const Floats* block, int n, Floats* pieces, const int32_t* bands) {
+      Floats columns[kLanes], total{};
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i) columns[i] = block[i];
+      transpose(columns);
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        total += columns[i];
+        if (i + 1 == n || (i + 1 < n && bands[i + 1] != bands[i]))
+          pieces[bands[i] * vectors] += std::exchange(total, Floats{});
       }
-    }
+    });
+  }
+
+  void write_planes(int64_t first) {
+    const int64_t step = problem_.image.stride[2], width = problem_.image.size[3],
+                  vectors = grid_.vectors;
+    for_each_block(first, [&](Floats* block, int n, const Floats* pieces, const int32_t* bands) {
+      Floats columns[kLanes];
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i) columns[i] = pieces[bands[std::min(i, n - 1)] * vectors];
+      transpose(columns);
+      PYSCENE_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = columns[i];
+    });
+
+    // A whole vector is the quicker store, where later rows will overwrite its excess.
+    const Element* end = image_ + channels_ * problem_.image.stride[1];
+    for_each_strip(first, [&](Element* row, int64_t count, const Floats* line,
+                              bool) __attribute__((always_inline)) {
+      for (int64_t y = 0; y < count; ++y, row += step)
+        for_each_vector(width, [&](int64_t x, int n) {
+          write<Type>(row + x, line[x], end - (row + x) >= kLanes ? kLanes : n);
+        });
+    });
   }
 
   const Pool& problem_;
   const Grid& grid_;
-  const int64_t width_, width_vectors_;
-  Buffer<Floats> pieces_, lines_;
+  Buffer<Floats> pieces_;
+  // For kLanes planes of a planar image: a value for each band, vector of columns and plane.
+  Buffer<Floats> lines_;
   int64_t channels_ = 0;
   Element *image_ = nullptr, *cells_ = nullptr;
 };

@@ -7,10 +7,9 @@
 //                             lanes, moved to the front
 //   load_first, store_first   touch only the first n ≥ 1 elements; a load fills the rest with 0
 //   widen, narrow, from_float16, to_float16
-//   dot, store_codes          dot adds to each 32-bit lane the dot product of the Codes in it. It
-//   is
-//                             exact for codes up to kMaxCode and sums up to kMaxDot, and takes the
-//                             keys' codes with kKeyBias added.
+//   FineCodes, CoarseCodes    small integers, for the search's filter. `dot` adds to each lane of
+//                             Words the dot product of the codes in it. It is exact for codes up to
+//                             kMax and sums up to kMaxDot, and takes keys with kKeyBias added.
 #pragma once
 
 #include <algorithm>
@@ -135,9 +134,18 @@ inline auto reduce(Vector x, Combine combine) {
     return x[0];
 }
 
-inline void prefetch(const void* from, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine)
-    __builtin_prefetch(static_cast<const char*>(from) + at);
-}
+constexpr int64_t kLeadBytes = 8192;  // how far ahead covers the latency of memory
+
+// Prefetches a stretch of memory a little at a time, from inside the arithmetic on the stretch
+// before it. Asked for all at once, it would arrive while nothing is computed.
+struct Lookahead {
+  uintptr_t address;
+  int64_t step;
+
+  PYSCENE_INLINE void fetch() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address));
+    address += step;
+  }
+};
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/pages.h"
 #include "kernels/cpu/simd.h"
 
 namespace pyscene::PYSCENE_LEVEL {
@@ -17,8 +18,9 @@ constexpr double kForkCycles = 2e4;
 template <typename T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count)
-      : data_(static_cast<T*>(operator new(count * sizeof(T), kAlign))) {}
+  explicit Buffer(int64_t count) : data_(static_cast<T*>(operator new(count * sizeof(T), kAlign))) {
+    prefer_huge_pages(data_, count * sizeof(T));
+  }
   Buffer(const Buffer&) = delete;
   ~Buffer() { operator delete(data_, kAlign); }
   operator T*() const { return data_; }

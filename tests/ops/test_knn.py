@@ -71,7 +71,7 @@ def test_the_filter_drops_no_neighbour(backend, seed, width, kind, log_scale):
 
 @pytest.mark.parametrize("width", [2, 64])
 def test_rounding_errors_that_all_point_one_way(backend, width):
-    """The worst case of the filter's bound: the true neighbour rounds away, and a rival rounds near."""
+    """The worst case of the filter's bound: the neighbour rounds away, a rival nearer."""
     query = torch.full((width,), 0.49)
     neighbour, rival = torch.full((width,), 0.51), torch.full((width,), 0.40)
     rows = torch.stack([query, rival, neighbour])

@@ -63,21 +63,29 @@ inline Shorts narrow(Ints x) {
 inline Floats from_float16(Shorts x) { return _mm256_cvtph_ps(__m128i(x)); }
 inline Shorts to_float16(Floats x) { return Shorts(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
-// Bytes would multiply no faster here, since their products must be widened by a second multiply.
-using Code = int16_t;
 using Words = Ints;
-constexpr int kMaxCode = INT16_MAX;
 constexpr int kMaxDot = INT32_MAX;
-constexpr int kKeyBias = 0;
 
-inline void store_codes(Code* to, Ints x) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), __m128i(narrow(x)));
-}
+struct FineCodes {
+  using Code = int16_t;
+  static constexpr int kMax = INT16_MAX;
+  static constexpr int kKeyBias = 0;
 
-inline Words dot(Words sum, Words keys, Words query) {
-  const auto products = _mm256_madd_epi16(__m256i(keys), __m256i(query));
-  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(products));  // keeps the sum in one register
-  return sum;
-}
+  static void store(Code* to, Ints x) {
+    const auto words = __m256i(x);
+    _mm_storeu_si128(
+        reinterpret_cast<__m128i*>(to),
+        _mm_packs_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+  }
+
+  static Words dot(Words sum, Words keys, Words query) {
+    const auto products = _mm256_madd_epi16(__m256i(keys), __m256i(query));
+    asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(products));  // keeps the sum in one register
+    return sum;
+  }
+};
+
+// Bytes would multiply no faster here, since their products must be widened by a second multiply.
+using CoarseCodes = FineCodes;
 
 }  // namespace pyscene::avx2

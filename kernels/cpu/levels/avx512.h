@@ -37,20 +37,38 @@ inline Shorts narrow(Ints x) { return Shorts(_mm512_cvtepi32_epi16(__m512i(x)));
 inline Floats from_float16(Shorts x) { return _mm512_cvtph_ps(__m256i(x)); }
 inline Shorts to_float16(Floats x) { return Shorts(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
-using Code = int8_t;
+// Given the intrinsics for `dot`, GCC copies every sum to another register and back.
 using Words = Ints;
-constexpr int kMaxCode = 127;
 constexpr int kMaxDot = INT32_MAX;
-constexpr int kKeyBias = 128;  // the instruction multiplies unsigned bytes by signed ones
 
-inline void store_codes(Code* to, Ints x) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
-}
+struct CoarseCodes {
+  using Code = int8_t;
+  static constexpr int kMax = INT8_MAX;
+  static constexpr int kKeyBias = 128;  // the instruction multiplies unsigned bytes by signed ones
 
-// Given the intrinsic, GCC copies every accumulator to another register and back.
-inline Words dot(Words sum, Words keys, Words query) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(keys), "v"(query));
-  return sum;
-}
+  static void store(Code* to, Ints x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
+  }
+
+  static Words dot(Words sum, Words keys, Words query) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(keys), "v"(query));
+    return sum;
+  }
+};
+
+struct FineCodes {
+  using Code = int16_t;
+  static constexpr int kMax = INT16_MAX;
+  static constexpr int kKeyBias = 0;
+
+  static void store(Code* to, Ints x) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), __m256i(narrow(x)));
+  }
+
+  static Words dot(Words sum, Words keys, Words query) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(keys), "v"(query));
+    return sum;
+  }
+};
 
 }  // namespace pyscene::avx512

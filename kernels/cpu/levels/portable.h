@@ -85,16 +85,20 @@ inline Shorts to_float16(Floats x) {
 }
 
 // Whole numbers in floats. They still save the subtraction that an exact distance needs.
-using Code = float;
 using Words = Floats;
-constexpr int kMaxCode = 1 << 12;
 constexpr int kMaxDot = 1 << 24;
-constexpr int kKeyBias = 0;
 
-inline void store_codes(Code* to, Ints x) {
-  store_first(to, __builtin_convertvector(x, Floats), kLanes);
-}
+struct FineCodes {
+  using Code = float;
+  static constexpr int kMax = 1 << 12;
+  static constexpr int kKeyBias = 0;
 
-inline Words dot(Words sum, Words keys, Words query) { return fma(keys, query, sum); }
+  static void store(Code* to, Ints x) {
+    store_first(to, __builtin_convertvector(x, Floats), kLanes);
+  }
+  static Words dot(Words sum, Words keys, Words query) { return fma(keys, query, sum); }
+};
+
+using CoarseCodes = FineCodes;
 
 }  // namespace pyscene::portable

@@ -103,16 +103,21 @@ class Candidates {
   }
 
   int keep_voters(int32_t* rows, int count) const {
-    int kept = 0;
-    for (int i = 0; i < count; ++i) {
-      const int64_t row = rows[i], label = vote_->key_labels.integer(row);
-      if (!valid_label(label, vote_->num_classes))
-        throw std::invalid_argument(PYSCENE_BAD_KEY_LABEL);
-      rows[kept] = row;
-      kept += label != kUnlabelled &&
-              (!vote_->has_heights || std::isfinite(real(vote_->key_heights, row)));
-    }
-    return kept;
+    const KnnBelief& vote = *vote_;
+    int64_t labels[kRun];
+    float heights[kRun] = {};
+    gather_integers(vote.key_labels, rows, count, labels);
+    if (vote.has_heights) gather_reals(vote.key_heights, rows, count, heights);
+    const auto votes = [&](int i) {
+      return (labels[i] != kUnlabelled) & (std::abs(heights[i]) <= kLargest);
+    };
+
+    int valid = 0, voters = 0;
+    for (int i = 0; i < count; ++i)
+      valid += valid_label(labels[i], vote.num_classes), voters += votes(i);
+    if (valid < count) throw std::invalid_argument(PYSCENE_BAD_KEY_LABEL);
+    for (int i = 0, kept = 0; voters < count && i < count; kept += votes(i++)) rows[kept] = rows[i];
+    return voters;
   }
 
   const Search& search_;

@@ -13,10 +13,12 @@ constexpr int kExactQueries = kLanes == 16 ? 4 : 2;
 
 template <int Queries, int Keys>
 PYSCENE_INLINE void sum_squares(const float* const* queries, const float* const* keys,
-                                int64_t width, Floats* sums) {
+                                int64_t width, Lookahead& ahead, Floats* sums) {
   PYSCENE_UNROLL
   for (int i = 0; i < Queries * Keys; ++i) sums[i] = Floats{};
   for_each_vector(width, [&](int64_t at, int n) __attribute__((always_inline)) {
+    PYSCENE_UNROLL
+    for (int k = 0; k < Keys; ++k) ahead.fetch();
     PYSCENE_UNROLL
     for (int q = 0; q < Queries; ++q) {
       const Floats query = read<Float32>(queries[q] + at, n);
@@ -29,35 +31,48 @@ PYSCENE_INLINE void sum_squares(const float* const* queries, const float* const*
   });
 }
 
-// squares[q] gets the squared distances from queries[q] to kLanes keys.
+// squares[q] gets the squared distances from queries[q] to kLanes keys. Fetches once for each
+// vector of each key.
 template <int Queries>
 PYSCENE_INLINE void measure(const float* const* queries, const float* const* keys, int64_t width,
-                            Floats* squares) {
+                            Lookahead& ahead, Floats* squares) {
   constexpr int kKeys = kLanes / Queries;
   constexpr int kAtOnce = std::min(kKeys, 8);  // more would leave no registers for their addresses
   for (int part = 0; part < Queries; ++part) {
     Floats sums[kLanes];
     PYSCENE_UNROLL
     for (int k = 0; k < kKeys; k += kAtOnce)
-      sum_squares<Queries, kAtOnce>(queries, keys + part * kKeys + k, width, sums + k);
+      sum_squares<Queries, kAtOnce>(queries, keys + part * kKeys + k, width, ahead, sums + k);
     squares[part] = reduce_each(sums, add);
   }
   transpose<Queries>(squares);
 }
 
-// Calls body(at, group) for each kLanes of the listed rows, while the next are fetched. The last
-// group repeats its last row. `spare` has room for kLanes padded rows.
+// Calls body(at, group, ahead) for each kLanes of the listed rows; the last group repeats its last
+// row. The body should fetch `passes` times for each vector of each row. `spare` has room for a
+// group of padded rows.
 template <typename Body>
 PYSCENE_INLINE void for_each_group(const Rows& matrix, const int32_t* rows, int64_t count,
-                                   float* spare, Body body) {
+                                   int64_t passes, float* spare, Body body) {
+  const int64_t bytes = std::max<int64_t>(matrix.row_bytes(), 1), padded = matrix.padded_width();
+  const int64_t lead = round_up(ceil_div(kLeadBytes, bytes), kLanes);
+  const int64_t step = ceil_div(bytes * kLanes, std::max<int64_t>(passes * padded, 1));
   for (int64_t at = 0; at < count; at += kLanes) {
+    const int64_t next = std::min(at + lead, count - 1), last = std::min(next + kLanes, count) - 1;
+    const bool stretch = matrix.dense() && uint32_t(rows[last] - rows[next]) < 2 * kLanes;
+    for (int64_t i = next; !stretch && i <= last; ++i)
+      for (int line = 0; line < 4; ++line)  // the hardware follows a longer row from there
+        __builtin_prefetch(matrix.address(rows[i]) +
+                           std::min<int64_t>(line * kCacheLine, bytes - 1));
+
     const float* group[kLanes];
-    for (int i = 0; i < kLanes; ++i) {
-      if (at + kLanes + i < count) matrix.prefetch(rows[at + kLanes + i]);
-      group[i] = at + i < count ? matrix.get(rows[at + i], spare + i * matrix.padded_width())
-                                : group[i - 1];
-    }
-    body(at, group);
+    if (matrix.in_place() && at + kLanes <= count)
+      for (int i = 0; i < kLanes; ++i)
+        group[i] = reinterpret_cast<float*>(matrix.address(rows[at + i]));
+    else
+      for (int i = 0; i < kLanes; ++i)
+        group[i] = at + i < count ? matrix.get(rows[at + i], spare + i * padded) : group[i - 1];
+    body(at, group, Lookahead{uintptr_t(matrix.address(rows[next])), stretch ? step : 0});
   }
 }
 

@@ -36,7 +36,6 @@ constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanelKeys = kPanelVectors * kLanes;
 
 using Word = std::remove_reference_t<decltype(Words{}[0])>;
-constexpr int kCodesPerWord = sizeof(Word) / sizeof(Code);
 
 // What kLanes rows have beside their codes.
 struct Rounded {
@@ -44,36 +43,42 @@ struct Rounded {
 };
 
 struct RoundedQuery {
-  const Code* codes;
+  const char* codes;
   Word first_sum;  // cancels the keys' bias
   float minus_twice_scale, square, radius;
 };
 
+template <typename Codes>
 class Filter {
  public:
+  using Code = typename Codes::Code;
+  static constexpr int kCodesPerWord = sizeof(Word) / sizeof(Code);
+
   Filter(int64_t width, const float* centre)
       : width_(width),
         words_(ceil_div(width, kCodesPerWord)),
         max_code_(
-            std::min<int>(kMaxCode, std::sqrt(double(kMaxDot) / std::max<int64_t>(width, 1)))),
+            std::min<int>(Codes::kMax, std::sqrt(double(kMaxDot) / std::max<int64_t>(width, 1)))),
         centre_(centre) {}
 
   int64_t words() const { return words_; }
   int64_t codes_per_row() const { return round_up(words_, kLanes) * kCodesPerWord; }
 
-  // Writes the codes of kLanes rows, one row after another, with `bias` added.
-  Rounded round(const float* const* rows, int bias, Code* codes) const {
+  // Writes the codes of kLanes rows, one row after another, with `bias` added. Makes two passes.
+  Rounded round(const float* const* rows, int bias, Code* codes, Lookahead ahead) const {
     const int64_t width = width_, stride = codes_per_row();
     const float* centre = centre_;
-    const auto centred = [&](int i, int64_t at, int n) {
-      return read<Float32>(rows[i] + at, n) - load(centre + at);
+    const auto centred = [&](const float* row, int64_t at, int n) {
+      ahead.fetch();
+      return read<Float32>(row + at, n) - load(centre + at);
     };
 
     Ints peaks[kLanes];  // compared as bits, by which NaN is the greatest
     for (int i = 0; i < kLanes; ++i) {
+      const float* row = rows[i];
       Ints peak = Ints(splat(0x1p-50f));
       for_each_vector(width,
-                      [&](int64_t at, int n) { peak = max(peak, Ints(abs(centred(i, at, n)))); });
+                      [&](int64_t at, int n) { peak = max(peak, Ints(abs(centred(row, at, n)))); });
       peaks[i] = peak;
     }
     const Floats peak = Floats(reduce_each(peaks, max));
@@ -85,16 +90,17 @@ class Filter {
     for (int i = 0; i < kLanes; ++i) {
       Floats residual{};
       Ints norm{};
+      const float* row = rows[i];
       Code* to = codes + i * stride;
       const float factor = inverse[i];
       if (tame[i])
         for_each_vector(width, [&](int64_t at, int n) {
-          const Floats x = centred(i, at, n) * factor;
+          const Floats x = centred(row, at, n) * factor;
           const Ints code = nearest(x);
           const Floats error = x - to_floats(code);
           residual = fma(error, error, residual);
           norm += code * code;
-          store_codes(to + at, code + bias);
+          Codes::store(to + at, code + bias);
         });
       else
         std::fill_n(to, stride, Code(bias));
@@ -108,9 +114,9 @@ class Filter {
 
   RoundedQuery query(const Code* codes, const Rounded& rounded, int lane) const {
     int32_t sum = 0;
-    for (int64_t i = 0; kKeyBias && i < width_; ++i) sum += codes[i];
-    return {codes, Word(-kKeyBias * sum), -2 * rounded.scale[lane], rounded.square[lane],
-            rounded.radius[lane]};
+    for (int64_t i = 0; Codes::kKeyBias && i < width_; ++i) sum += codes[i];
+    return {reinterpret_cast<const char*>(codes), Word(-Codes::kKeyBias * sum),
+            -2 * rounded.scale[lane], rounded.square[lane], rounded.radius[lane]};
   }
 
   // Lays kLanes keys' codes into their column of a panel, which is words() × kPanelVectors vectors.
@@ -140,32 +146,43 @@ class Filter {
     for (int64_t word = 0; word < words_; ++word, panel += kPanelVectors) {
       PYSCENE_UNROLL
       for (int q = 0; q < kFilterQueries; ++q) {
-        const Words query = splat(load<Word>(queries[q].codes + word * kCodesPerWord));
+        const Words query = splat(load<Word>(queries[q].codes + word * sizeof(Word)));
         PYSCENE_UNROLL
-        for (int v = 0; v < kPanelVectors; ++v) sums[q][v] = dot(sums[q][v], panel[v], query);
+        for (int v = 0; v < kPanelVectors; ++v)
+          sums[q][v] = Codes::dot(sums[q][v], panel[v], query);
       }
     }
 
-    bool due = false;
+    // Most panels hold nothing for most queries, so first look at each lane's best case, without a
+    // branch. A partial square lacks ‖q̂‖².
+    const auto within = [&](int q, Floats partial, Floats radius) {
+      const Floats furthest = (lists[q].bound + queries[q].radius) + radius;
+      return at_most(fma(-furthest, furthest, partial), splat(-queries[q].square));
+    };
+    Floats widest = keys[0].radius;
+    for (int v = 1; v < kPanelVectors; ++v) widest = max(widest, keys[v].radius);
+    Floats partials[kFilterQueries][kPanelVectors];
+    unsigned hopeful = 0;
     PYSCENE_UNROLL
     for (int q = 0; q < kFilterQueries; ++q) {
-      const RoundedQuery query = queries[q];
-      const float reach = lists[q].bound + query.radius;
-      const Floats limit = splat(-query.square);
-      Floats partial[kPanelVectors], beyond[kPanelVectors], least;  // both lack ‖q̂‖²
+      Floats least;
       PYSCENE_UNROLL
       for (int v = 0; v < kPanelVectors; ++v) {
-        partial[v] = fma(to_floats(sums[q][v]) * keys[v].scale, splat(query.minus_twice_scale),
-                         keys[v].square);
-        const Floats furthest = reach + keys[v].radius;
-        beyond[v] = fma(-furthest, furthest, partial[v]);
-        least = v ? min(least, beyond[v]) : beyond[v];
+        partials[q][v] = fma(to_floats(sums[q][v]) * keys[v].scale,
+                             splat(queries[q].minus_twice_scale), keys[v].square);
+        least = v ? min(least, partials[q][v]) : partials[q][v];
       }
-      if (!at_most(least, limit)) continue;
+      hopeful |= (within(q, least, widest) != 0) << q;
+    }
+
+    bool due = false;
+    for (; hopeful; hopeful &= hopeful - 1) {
+      const int q = __builtin_ctz(hopeful);
+      const RoundedQuery query = queries[q];
       Shortlist list = lists[q];
       PYSCENE_UNROLL
       for (int v = 0; v < kPanelVectors; ++v)
-        list.append(at_most(beyond[v], limit), abs(partial[v] + query.square),
+        list.append(within(q, partials[q][v], keys[v].radius), abs(partials[q][v] + query.square),
                     keys[v].radius + query.radius, load<Ints>(rows + v * kLanes));
       lists[q].count = list.count;
       due |= list.count >= list.due;

@@ -9,9 +9,12 @@
 
 namespace pyscene::PYSCENE_LEVEL {
 
+// Coarse codes multiply twice as fast as fine ones, and leave more keys to be measured.
+enum class Method { exact, fine, coarse };
+
 // A task is one block of an image's queries against one slice of its candidates.
 struct Plan {
-  bool filtered;
+  Method method;
   int64_t k;          // no more than there are candidates, but at least 1
   int64_t block;      // queries in a task
   int64_t blocks;     // for each image
@@ -20,8 +23,12 @@ struct Plan {
   bool single_chunk;  // then a query is finished as soon as it is scanned, and lists are reused
   double cycles;      // of all tasks together
 
-  int64_t growth() const { return std::max<int64_t>(k, 32); }
-  int64_t longest_list() const { return k + (filtered ? 3 * growth() + 128 : growth()); }
+  bool filtered() const { return method != Method::exact; }
+  int code_bytes() const {
+    return method == Method::coarse ? sizeof(CoarseCodes::Code) : sizeof(FineCodes::Code);
+  }
+  int64_t growth() const { return std::max<int64_t>(k + k / 2, 64); }
+  int64_t longest_list() const { return k + (filtered() ? 2 * growth() + 128 : growth()); }
   int64_t list_room() const { return round_up(longest_list(), kLanes) + kPanelKeys + kLanes; }
 };
 
@@ -34,11 +41,14 @@ constexpr int64_t kMaxExactBlock = 64;       // the block is read again for ever
 inline double task_cycles(const Plan& plan, double keys, double width) {
   const double vectors = std::ceil(width / kLanes), k = std::min<double>(plan.k, keys);
   const double selection = 400 + 30. / kLanes * (k + 32) * std::log2(2 * (keys + 1) / (k + 1));
-  if (!plan.filtered)
-    return keys * (5 + width / 4) + plan.block * (keys * (0.6 * vectors + 1) + selection);
-  const double rounding = 25 + 5 * vectors;
-  const double pair = (width / kCodesPerWord / 2 + 3) / kLanes;
-  const double measuring = std::min(keys, 1.5 * k + 16) * (8 + width / 6);
+  if (!plan.filtered())
+    return keys * (15 + width / 4) + plan.block * (keys * (0.65 * vectors + 2) + selection);
+  const double rounding = 35 + 10 * vectors;
+  const double pair = (width * plan.code_bytes() / 8 + 3) / kLanes;
+  // In many dimensions distances crowd together, so that a byte's error spans more of them.
+  const double crowding = plan.code_bytes() == 1 ? 0.02 * std::sqrt(width) : 0.05;
+  const double survivors = k * std::exp(crowding * std::sqrt(2 * std::log((keys + 1) / (k + 1))));
+  const double measuring = std::min(keys, survivors + kLanes / 2) * (10 + width / 3.5);
   return keys * rounding + round_up(plan.block, kFilterQueries) * keys * pair +
          plan.block * (rounding + 2 * selection + measuring);
 }
@@ -47,23 +57,25 @@ inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
   const auto [images, queries, width] = search.queries.size;
   Plan best{};
   double least = kInfinity;
-  for (const bool filtered : {false, true}) {
-    if (filtered && width > kMaxFilterWidth) continue;
+  for (const Method method : {Method::exact, Method::fine, Method::coarse}) {
+    if (method != Method::exact && width > kMaxFilterWidth) break;
+
     for (int slices = 1; slices <= threads; ++slices) {
       if (threads % slices) continue;
       Plan plan{};
-      plan.filtered = filtered;
+      plan.method = method;
       plan.k = std::max<int64_t>(1, std::min(search.k, candidates));
       plan.slices = slices;
 
       const int64_t keys =
           ceil_div(ceil_div(candidates, Candidates::kRun), slices) * Candidates::kRun;
-      const int64_t fit = kChunkBytes / (std::max<int64_t>(width, 32) * sizeof(Code));
+      const int64_t fit = kChunkBytes / (std::max<int64_t>(width, 32) * plan.code_bytes());
       plan.chunk = round_up(std::max<int64_t>(1, std::min(keys, fit)), Candidates::kRun);
       plan.single_chunk = keys <= plan.chunk;
 
-      const int64_t largest = std::clamp<int64_t>(kListBytes / (12 * plan.list_room()), 1,
-                                                  filtered ? kMaxFilteredBlock : kMaxExactBlock);
+      const int64_t largest =
+          std::clamp<int64_t>(kListBytes / (12 * plan.list_room()), 1,
+                              plan.filtered() ? kMaxFilteredBlock : kMaxExactBlock);
       const int64_t sharers = threads / slices;  // they should get equal numbers of blocks
       const int64_t blocks =
           round_up(ceil_div(queries, largest), sharers / std::gcd(sharers, images));

@@ -76,21 +76,24 @@ class ExactScan : Scan {
   }
 
  private:
-  void scan(int64_t queries, int64_t keys) {
-    for_each_group(keys_, chunk_, keys, spare_keys_, [&](int64_t at, const float* const* group) {
-      const unsigned present = kAllLanes >> (kLanes - lanes_left(at, keys));
-      const Ints rows = load<Ints>(chunk_ + at);
-      int64_t q = 0;
-      for (; q + kExactQueries <= queries; q += kExactQueries)
-        tile<kExactQueries>(q, group, present, rows);
-      for (; q < queries; ++q) tile<1>(q, group, present, rows);
-    });
+  __attribute__((noinline)) void scan(int64_t queries, int64_t keys) {
+    const int64_t tiles = queries / kExactQueries + queries % kExactQueries;
+    for_each_group(keys_, chunk_, keys, tiles, spare_keys_,
+                   [&](int64_t at, const float* const* group, Lookahead ahead) {
+                     const unsigned present = kAllLanes >> (kLanes - lanes_left(at, keys));
+                     const Ints rows = load<Ints>(chunk_ + at);
+                     int64_t q = 0;
+                     for (; q + kExactQueries <= queries; q += kExactQueries)
+                       tile<kExactQueries>(q, group, ahead, present, rows);
+                     for (; q < queries; ++q) tile<1>(q, group, ahead, present, rows);
+                   });
   }
 
   template <int Queries>
-  PYSCENE_INLINE void tile(int64_t first, const float* const* group, unsigned present, Ints rows) {
+  PYSCENE_INLINE void tile(int64_t first, const float* const* group, Lookahead& ahead,
+                           unsigned present, Ints rows) {
     Floats squares[Queries];
-    measure<Queries>(queries_ + first, group, width_, squares);
+    measure<Queries>(queries_ + first, group, width_, ahead, squares);
     for (int q = 0; q < Queries; ++q) {
       const unsigned near = at_most(squares[q], splat(limits_[first + q])) & present;
       if (!near) continue;
@@ -105,7 +108,10 @@ class ExactScan : Scan {
   float limits_[kMaxExactBlock];
 };
 
+template <typename Codes>
 class FilteredScan : Scan {
+  using Code = typename Codes::Code;
+
  public:
   FilteredScan(const Search& search, const Plan& plan)
       : Scan(search, plan,
@@ -156,23 +162,27 @@ class FilteredScan : Scan {
   void round_queries(const Rows& queries, int64_t first, int64_t count) {
     std::iota(+picked_, picked_ + count, 0);
     const Rows block = queries.from(first);
-    for_each_group(block, picked_, count, spare_keys_, [&](int64_t at, const float* const* group) {
-      Code* codes = query_codes_ + at * filter_.codes_per_row();
-      const Rounded rounded = filter_.round(group, 0, codes);
-      for (int i = 0; i < lanes_left(at, count); ++i)
-        rounded_queries_[at + i] = filter_.query(codes + i * filter_.codes_per_row(), rounded, i);
-    });
+    for_each_group(block, picked_, count, 2, spare_keys_,
+                   [&](int64_t at, const float* const* group, Lookahead ahead) {
+                     Code* codes = query_codes_ + at * filter_.codes_per_row();
+                     const Rounded rounded = filter_.round(group, 0, codes, ahead);
+                     for (int i = 0; i < lanes_left(at, count); ++i)
+                       rounded_queries_[at + i] =
+                           filter_.query(codes + i * filter_.codes_per_row(), rounded, i);
+                   });
     std::fill(rounded_queries_ + count, rounded_queries_ + round_up(count, kFilterQueries),
               rounded_queries_[0]);
   }
 
   void round_keys(int64_t count) {
-    for_each_group(keys_, chunk_, count, spare_keys_, [&](int64_t at, const float* const* group) {
-      Rounded rounded = filter_.round(group, kKeyBias, key_codes_);
-      rounded.square = lane_numbers() < lanes_left(at, count) ? rounded.square : splat(kNaN);
-      rounded_keys_[at / kLanes] = rounded;
-      filter_.interleave(key_codes_, panel(at) + at % kPanelKeys / kLanes);
-    });
+    for_each_group(keys_, chunk_, count, 2, spare_keys_,
+                   [&](int64_t at, const float* const* group, Lookahead ahead) {
+                     Rounded rounded = filter_.round(group, Codes::kKeyBias, key_codes_, ahead);
+                     rounded.square =
+                         lane_numbers() < lanes_left(at, count) ? rounded.square : splat(kNaN);
+                     rounded_keys_[at / kLanes] = rounded;
+                     filter_.interleave(key_codes_, panel(at) + at % kPanelKeys / kLanes);
+                   });
     for (int64_t at = round_up(count, kLanes); at % kPanelKeys; at += kLanes) {
       rounded_keys_[at / kLanes] = {Floats{}, splat(kNaN), Floats{}};
       filter_.interleave(key_codes_, panel(at) + at % kPanelKeys / kLanes);
@@ -183,8 +193,8 @@ class FilteredScan : Scan {
     return panels_ + key / kPanelKeys * kPanelVectors * filter_.words();
   }
 
-  void scan(const Rows& queries, int64_t first, const RoundedQuery* rounded, Shortlist* lists,
-            int64_t keys) {
+  __attribute__((noinline)) void scan(const Rows& queries, int64_t first,
+                                      const RoundedQuery* rounded, Shortlist* lists, int64_t keys) {
     for (int64_t at = 0; at < keys; at += kPanelKeys) {
       if (!filter_.scan(rounded, lists, panel(at), rounded_keys_ + at / kLanes, chunk_ + at))
         continue;
@@ -203,7 +213,7 @@ class FilteredScan : Scan {
   // Leaves the k nearest, measured. Measuring the likeliest first spares many of the others.
   void settle(const float* query, Shortlist& list) {
     if (list.count > plan_.k + plan_.k / 2 + kLanes) {
-      measure_up_to(query, list, kth_least(list.squares, list.count, plan_.k, plan_.k / 16));
+      measure_up_to(query, list, kth_least(list.squares, list.count, plan_.k, plan_.k / 8));
       thin(list, plan_.k, spare_values_);
     }
     measure_up_to(query, list, kInfinity);
@@ -221,10 +231,10 @@ class FilteredScan : Scan {
       store(picked_rows_ + picks, compress(pick, load(list.rows + at)));
       picks += count(pick);
     }
-    for_each_group(keys_, picked_rows_, picks, spare_keys_,
-                   [&](int64_t at, const float* const* group) {
+    for_each_group(keys_, picked_rows_, picks, 1, spare_keys_,
+                   [&](int64_t at, const float* const* group, Lookahead ahead) {
                      Floats squares;
-                     measure<1>(&query, group, width_, &squares);
+                     measure<1>(&query, group, width_, ahead, &squares);
                      store(spare_values_ + at, min(splat(kInfinity), squares));
                    });
     for (int64_t i = 0; i < picks; ++i) {
@@ -234,7 +244,7 @@ class FilteredScan : Scan {
   }
 
   Buffer<float> centre_;
-  const Filter filter_;
+  const Filter<Codes> filter_;
   Buffer<Code> query_codes_, key_codes_;
   Buffer<RoundedQuery> rounded_queries_;
   Buffer<Rounded> rounded_keys_;
@@ -307,7 +317,14 @@ void search(const Search& search, const KnnBelief* vote, Context& context,
     }
   };
   share(context, images * plan.blocks * plan.slices, plan.cycles, [&](Tasks& tasks) {
-    plan.filtered ? work(FilteredScan(search, plan), tasks) : work(ExactScan(search, plan), tasks);
+    switch (plan.method) {
+      case Method::exact:
+        return work(ExactScan(search, plan), tasks);
+      case Method::fine:
+        return work(FilteredScan<FineCodes>(search, plan), tasks);
+      case Method::coarse:
+        return work(FilteredScan<CoarseCodes>(search, plan), tasks);
+    }
   });
   if (plan.slices == 1) return;
 

@@ -1,6 +1,6 @@
 // The keys that may still be among one query's k nearest.
 //
-// Keys are appended in any order, and the list is thinned when it has grown by about k. Thinning
+// Keys are appended in any order, and the list is thinned when it has about doubled. Thinning
 // finds the k-th least value by bisection, which is all vector compares: there is no heap.
 #pragma once
 
@@ -69,7 +69,7 @@ inline void thin(Shortlist& list, int64_t k, float* spare) {
   const float *squares = list.squares, *radii = list.radii;
   for (int64_t at = 0, end = list.count; at < end; at += kLanes)
     store(spare + at, sqrt(load(squares + at)) + load(radii + at));
-  list.bound = std::min(list.bound, kth_least(spare, list.count, k, k / 16));
+  list.bound = std::min(list.bound, kth_least(spare, list.count, k, k / 8));
   const Floats bound = splat(list.bound);
   list.keep(
       [&](int64_t at) { return at_most(sqrt(load(squares + at)) - load(radii + at), bound); });
