@@ -1,0 +1,10 @@
+#include "kernels/cuda/kernels.h"
+
+namespace pyscene::cuda {
+
+const Backend& backend() {
+  static const Backend table{"cuda", knn, knn_belief, hinge, pool_forward, pool_backward};
+  return table;
+}
+
+}  // namespace pyscene::cuda

@@ -1,0 +1,14 @@
+// The entries of the CUDA Backend. Each queues its kernels on the caller's stream and returns.
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace pyscene::cuda {
+
+void knn(const Knn&, Context&);
+void knn_belief(const KnnBelief&, Context&);
+void hinge(const Hinge&, Context&);
+void pool_forward(const Pool&, Context&);
+void pool_backward(const Pool&, Context&);
+
+}  // namespace pyscene::cuda
