@@ -1,0 +1,1 @@
+from tests.ops.conftest import _seed, backend, dtype  # noqa: F401
