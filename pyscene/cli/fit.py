@@ -37,7 +37,7 @@ def fit(
     undrawn: options.Undrawn = options.UndrawnAs.background,
 ) -> None:
     """Train a model on labelled images. Run it again to resume."""
-    _check_output(output, path)
+    _check_output(output)
     arguments = dict(map(_setting, settings or [])) | ({"preset": preset} if preset else {})
     data = open_for(
         "train",
@@ -72,7 +72,7 @@ def add(
     undrawn: options.Undrawn = options.UndrawnAs.background,
 ) -> None:
     """Add images to a model's memory, without training."""
-    _check_output(output, path)
+    _check_output(output)
     data = open_for(
         "train",
         path,
@@ -108,11 +108,13 @@ def remove(
     say(f"Removed {plural(len(set(names)), 'image')} from {output or model}.")
 
 
-def _check_output(output: Path | None, data: Path | None = None) -> None:
+def _check_output(output: Path | None) -> None:
     if output:
         options.check_writable(output)
-        if data and output.resolve() == data.resolve():
-            raise InputError(f"{output}: is the data; name another file for the model")
+        if output.exists() and output.stat().st_size:
+            with output.open("rb") as file:  # safetensors: eight bytes of length, then JSON
+                if file.read(9)[8:] != b"{":
+                    raise InputError(f"{output}: exists and is not a model; name another file")
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -122,4 +124,4 @@ def _setting(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value)
     except ValueError as error:
-        raise InputError(f"--set {text}: expected NAME=JSON, such as k=100") from error
+        raise InputError(f"--set {text}: expected NAME=JSON, such as neighbours=100") from error

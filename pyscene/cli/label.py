@@ -44,7 +44,9 @@ def label(
         complain(problem)
     if not jobs:
         raise Exit(1)
-    check_writable(output / ".probe")
+    if output.is_file():
+        raise InputError(f"{output}: is a file; name a folder for the results")
+    check_writable(output / f"{jobs[0].name}.png")
     labeller = pyscene.load(model, device=device)
     sources = {_identity(job.image) for job in jobs}
     suffixes = [".png"] * (kind is Format.png) + [".overlay.jpg"] * overlay

@@ -26,7 +26,8 @@ def draw_overlay(
     tinted = tint(photo, labels, colors, (photo.width * zoom, photo.height * zoom))
     stride = max(1, round((labels.size / 4e6) ** 0.5))  # shares need no more than a sample
     counts = np.bincount(labels[::stride, ::stride].ravel().astype(np.intp) + 1)
-    return with_legend(tinted, counts[1:] / counts.sum(), classes, colors)
+    em = max(14, round(max(tinted.width, 0.75 * tinted.height) / 48))
+    return with_legend(tinted, counts[1:] / counts.sum(), classes, colors, em)
 
 
 def tint(
@@ -56,13 +57,14 @@ def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def with_legend(
-    picture: Image.Image, shares: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
+    picture: Image.Image,
+    shares: np.ndarray,
+    classes: Sequence[str],
+    colors: Sequence[Color],
+    em: int = 15,
 ) -> Image.Image:
-    """Put the picture above rows of colour swatches, names and shares."""
-    width = max(picture.width, MIN_SIDE // 2)
-    em = max(14, round(max(width, picture.height * 0.75) / 48))
-    width = max(width, 18 * em)
-    face = font(em)
+    """Put the picture above rows of colour swatches, names and shares, in type of `em` pixels."""
+    width, face = max(picture.width, 19 * em), font(em)
     present = [index for index in np.argsort(-shares, kind="stable") if shares[index] > 0]
     items: list[tuple[Color | None, str, str]] = [
         (colors[i], shorten(classes[i], face, width - 7 * em), _percent(shares[i]))

@@ -1,5 +1,6 @@
 """COCO: instances as polygons and run-length codes, and panoptic segments as PNG files."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,8 @@ from pyscene.errors import InputError
 
 Json = dict[str, Any]
 
+_COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")  # each number is up to 7 characters
+
 
 @dataclass
 class _Frame:
@@ -39,15 +42,15 @@ def read(source: Source) -> Dataset | None:
     if not documents:
         return None
     panoptic = {file: d for file, d in documents.items() if _has(d, "segments_info")}
-    documents = panoptic or {file: d for file, d in documents.items() if _has(d, "segmentation")}
-    if not documents:
-        raise InputError("the COCO annotations hold no masks or polygons; export them with those")
+    instances = {file: d for file, d in documents.items() if _has(d, "segmentation")}
+    if not panoptic and not instances:
+        raise InputError(f"{next(iter(documents))}: holds no masks or polygons, which labels need")
     source.refuse_options("COCO")
 
     classes: dict[str, Color | None] = {}
     frames: list[_Frame] = []
     own = Finder([file for file in source.files if file.name.endswith(".png")])
-    for file, document in documents.items():
+    for file, document in (panoptic or instances).items():
         with file.expecting("COCO"):
             frames += _frames(document, file, _categories(document, classes), own, source)
     draw = _panoptic_labels if panoptic else _instance_labels
@@ -210,6 +213,8 @@ def _encode(outline: Any, size: tuple[int, ...], file: File) -> Json:
     if tuple(outline["size"]) != size:
         raise ValueError(f"a mask's size is {outline['size']}, but the image's is {list(size)}")
     if isinstance(counts, str):
+        if not _COMPRESSED.fullmatch(counts.strip()):
+            raise ValueError("a run-length code is garbled")
         return {"size": list(size), "counts": counts.strip()}
     if sum(counts) != size[0] * size[1] or min(counts) < 0:
         raise ValueError("a run-length code does not add up to the image's size")

@@ -15,21 +15,17 @@ def read(source: Source) -> Dataset | None:
 
 
 def _sort(source: Source) -> tuple[Named, Named]:
-    if source.images and source.images == source.masks:
-        return side_by_side(source.images)
+    """The images and the masks. Either folder may lie inside the other."""
     found = pictures(source.files)
-    if source.images and source.masks and len(source.images) <= len(source.masks):
-        masks = _besides(named(source.masks), named(source.images))  # one may lie in the other
-    elif source.masks:
+    if source.masks:
         masks = named(source.masks)
     else:
-        masks = under(found, MASK_FOLDERS)
-        masks = _besides(masks or named(found if source.images else []), named(source.images or []))
-    if not masks:
-        return side_by_side(found)
-    return _besides(source.images_under(IMAGE_FOLDERS), masks) or _besides(
-        named(found), masks
-    ), masks
+        masks = under(found, MASK_FOLDERS) or named(found if source.images else [])
+    images = source.images_under(IMAGE_FOLDERS) or named(found)
+    if apart := _besides(images, masks):
+        return (apart, masks) if masks else side_by_side(found)
+    apart = _besides(masks, images)
+    return (images, apart) if apart else side_by_side([file for _, file in masks])
 
 
 def _besides(files: Named, others: Named) -> Named:

@@ -166,7 +166,6 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
     match shape.kind:
         case "polygon" | "oriented_rectangle":
             draw.polygon(points.ravel().tolist(), fill=number)
-            draw.line([*points.ravel().tolist(), *points[0]], fill=number)
         case "rectangle":
             draw.rectangle([*points.min(0), *points.max(0)], fill=number)
         case "line" | "linestrip":

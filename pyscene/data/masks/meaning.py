@@ -96,7 +96,7 @@ def _name_colors(
             names.setdefault(VOC_VOID, IGNORE)
     else:
         names = {value: to_hex(unpack(value)) for value in _unlisted_colors(census)}
-        if drawn:
+        if drawn and CLEAR not in tally.counts:
             known = {0: BACKGROUND, VOC_VOID: IGNORE}
             names = {value: known.get(value, name) for value, name in names.items()}
     if CLEAR in tally.counts:

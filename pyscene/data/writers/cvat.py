@@ -14,12 +14,14 @@ from pyscene.data.writers.jobs import Job, Write, keep_corrections
 from pyscene.errors import InputError
 from pyscene.files import atomic_write
 
-MAX_OBJECTS = 254  # in an image; CVAT knows them by VOC's colours, where 0 and 255 are taken
+MAX_CLASSES = 254  # CVAT reads ids as bytes, where 0 is the background and 255 is void
 _SIGNATURE = b"Written by pyscene"  # archivers and CVAT do not carry a zip's comment over
 
 
 @contextmanager
 def writer(folder: Path, classes: Sequence[str], colors: Sequence[Color]) -> Iterator[Write]:
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"CVAT's masks hold {MAX_CLASSES} classes at most; use --format coco")
     for name in classes:
         if ":" in name or name.startswith("#") or not name.isprintable():
             raise InputError(f"CVAT's label map cannot hold the class {name!r}; use --format coco")
@@ -33,8 +35,6 @@ def writer(folder: Path, classes: Sequence[str], colors: Sequence[Color]) -> Ite
         if job.name.startswith("#") or job.name != job.name.strip() or not job.name.isprintable():
             raise InputError(f"{job.image}: CVAT's image list cannot hold this name; rename it")
         objects = [i for i in np.unique(labels) if classes[i] != BACKGROUND]
-        if len(objects) > MAX_OBJECTS:
-            raise InputError(f"{job.image}: has over {MAX_OBJECTS} classes; use --format coco")
         object_rgb = np.zeros_like(rgb)
         for number, label in enumerate(objects, 1):
             object_rgb[label] = voc_color(number)

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pyscene
+from tests.data.make import named, photo, write
+
+
+def listing(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_masks_and_overlays_mirror_the_input(run, tmp_path, model_file):
+    write(tmp_path, dict.fromkeys(["in/a.jpg", "in/a.png", "in/deep/b.c.JPG", "single.png"]))
+    write(tmp_path, {"in/notes.txt": "x", "in/._a.jpg": "x"})
+    result = run("label", "in", "single.png", "-o", "out", "--model", model_file, "--overlay")
+    assert (result.status, result.out) == (0, "")
+    names = ["a.jpg", "a.png", "deep/b.c", "single"]
+    assert listing(tmp_path / "out") == [n + end for n in names for end in (".overlay.jpg", ".png")]
+    expected = pyscene.label("single.png", model_file).labels
+    np.testing.assert_array_equal(Image.open("out/single.png"), expected)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (33, 47), (50, 500)])
+def test_labels_have_the_upright_size(run, tmp_path, model_file, size):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(photo(0, *size))).save("a.jpg", exif=exif)
+    assert run("label", "a.jpg", "-o", "out", "-m", model_file, "--overlay").status == 0
+    assert np.asarray(Image.open("out/a.png")).shape == size
+
+
+def test_bad_files_are_named_and_the_rest_are_done(run, tmp_path, model_file):
+    write(tmp_path, {"in/a.jpg": None, "in/[red]b.jpg": "junk", "in/c.jpg": None})
+    result = run("label", "in", "absent.jpg", "-o", "out", "-m", model_file)
+    assert (result.status, listing(tmp_path / "out")) == (1, ["a.png", "c.png"])
+    assert "[red]b.jpg: is not a readable image" in result.err
+    assert "absent.jpg: no such file" in result.err
+    assert "Labelled 2 images into out; 2 failed." in result.err
+
+
+@pytest.mark.parametrize("output", ["in", "link"])
+def test_an_input_is_never_overwritten(run, tmp_path, model_file, output):
+    write(tmp_path, {"in/b.jpg": None})
+    pyscene.label(photo(), model_file).save("in/a.png")  # even one that pyscene wrote
+    (tmp_path / "link").symlink_to("in")
+    before = (tmp_path / "in/a.png").read_bytes()
+    result = run("label", "in", "-o", output, "-m", model_file)
+    assert (result.status, (tmp_path / "in/a.png").read_bytes()) == (1, before)
+    assert "a.png: is an input" in result.err
+    assert (tmp_path / "in/b.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "path"),
+    [("png", "out"), ("cvat", "out/cvat.zip"), ("coco", "out"), ("labelme", "out")],
+)
+def test_each_format_reads_back_as_the_model_labelled(run, export, model_file, kind, path):
+    images = export / "images/val"
+    assert run("label", images, "-o", "out", "-m", model_file, "--format", kind).status == 0
+    data = pyscene.open_dataset(path, images=images)
+    assert data.names == ("12", "13", "14")
+    for index, sample in enumerate(data):
+        result = pyscene.label(sample.image, model_file)
+        np.testing.assert_array_equal(named(data, index), np.array(result.classes)[result.labels])
+
+
+def test_a_run_that_labels_nothing_keeps_the_earlier_export(run, tmp_path, model_file):
+    write(tmp_path, {"a.jpg": None, "b.jpg": "junk"})
+    arguments = "-o", "out", "-m", model_file, "--format", "cvat"
+    run("label", "a.jpg", *arguments)
+    before = (tmp_path / "out/cvat.zip").read_bytes()
+    assert run("label", "b.jpg", *arguments).status == 1
+    assert listing(tmp_path / "out") == ["cvat.zip"]
+    assert (tmp_path / "out/cvat.zip").read_bytes() == before
+
+
+def test_a_mistake_in_a_real_process_is_one_line(tmp_path):
+    command = [sys.executable, "-m", "pyscene.cli", "label", tmp_path / "a.jpg", "-o", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == f"error: {tmp_path}/a.jpg: no such file or folder\n"

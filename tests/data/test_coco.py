@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from pycocotools import mask as rle
+
+from pyscene.data import open_dataset
+from pyscene.errors import InputError
+from tests.data.make import band_names, bands, box, coco, named, photo, write
+
+CATEGORIES = {90: "cat", 3: "sofa"}
+SQUARE = [box(4, 4, 12, 12)]
+MIDDLE = {"size": [24, 36], "counts": [24 * 12] * 3}
+
+
+def one_frame(root, *objects):
+    return write(root, {"a.jpg": None, "coco.json": coco(CATEGORIES, {"a.jpg": objects})})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_smaller_object_is_on_top(tmp_path, order):
+    data = open_dataset(one_frame(tmp_path, *[(90, SQUARE), (3, [box(0, 0, 20, 20)])][::order]))
+    assert data.classes == ("background", "sofa", "cat")
+    expected = np.zeros((24, 36), int)
+    expected[:20, :20], expected[4:12, 4:12] = 1, 2
+    np.testing.assert_array_equal(data[0].labels, expected)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_crowd_masks_are_labelled(tmp_path, compressed):
+    code = MIDDLE | (
+        {"counts": rle.frPyObjects(MIDDLE, 24, 36)["counts"].decode()} if compressed else {}
+    )
+    document = coco(CATEGORIES, {"a.jpg": [(90, code)]})
+    document["annotations"][0]["iscrowd"] = 1
+    write(tmp_path, {"a.jpg": None, "coco.json": document})
+    assert band_names(open_dataset(tmp_path)) == ["background", "cat", "background"]
+    assert band_names(open_dataset(tmp_path, undrawn="unlabelled")) == ["", "cat", ""]
+
+
+def test_polygons_of_under_three_points_draw_nothing(tmp_path):
+    data = open_dataset(
+        one_frame(tmp_path, (90, [[1, 1, 20, 20], *SQUARE]), (3, [[2, 2]]), (3, []))
+    )
+    assert np.bincount(data[0].labels.ravel()).tolist() == [24 * 36 - 64, 0, 64]
+    assert "2 bare boxes or polygons of under 3 points" in data.notes[0]
+
+
+@pytest.mark.parametrize("project", ["pets", "cat"])
+def test_roboflow_splits_and_its_empty_parent_category(tmp_path, project):
+    for seed, split in enumerate(["train", "valid"]):
+        document = coco({0: project, 1: "cat", 2: "dog"}, {"a.png": [(1, SQUARE)]})
+        for category in document["categories"]:
+            category["supercategory"] = project if category["id"] else "none"
+        write(tmp_path / split, {"a.png": photo(seed), "_annotations.coco.json": document})
+    data = open_dataset(tmp_path, "val")
+    assert (data.classes, data.names) == (("background", "cat", "dog"), ("valid/a",))
+    np.testing.assert_array_equal(data[0].image, photo(1))
+
+
+def test_files_that_number_their_categories_differently(tmp_path):
+    files = {
+        "annotations/instances_train2017.json": coco({1: "cat"}, {"1.jpg": [(1, SQUARE)]}),
+        "annotations/stuff_train2017.json": coco({1: "rug"}, {"1.jpg": [(1, MIDDLE)]}),
+        "annotations/instances_val2017.json": coco({1: "dog"}, {"1.jpg": [(1, SQUARE)]}),
+        "annotations/captions_val2017.json": {"images": [], "annotations": [{"caption": "a"}]},
+    }
+    write(tmp_path, files | {"train2017/1.jpg": None, "val2017/1.jpg": None})
+    assert set(named(open_dataset(tmp_path, "train")).flat) == {"background", "cat", "rug"}
+    assert set(named(open_dataset(tmp_path, "val")).flat) == {"background", "dog"}
+    (tmp_path / "val2017/1.jpg").unlink()
+    assert "dog" not in named(open_dataset(tmp_path))
+
+
+def test_frames_without_shapes_or_images_are_reported(tmp_path):
+    frames = {"..\\..\\a.jpg": [(3, SQUARE)], "b.jpg": [], "gone.jpg": [(3, SQUARE)]}
+    files = dict.fromkeys(["images/a.jpg", "images/b.jpg", "images/c.jpg"])
+    data = open_dataset(write(tmp_path, files | {"coco.json": coco(CATEGORIES, frames)}))
+    assert data.names == ("a",)
+    for note in ("gone.jpg has no image", "c.jpg: has no annotation", "b.jpg: has no shape"):
+        assert note in "\n".join(data.notes)
+
+
+def test_panoptic(tmp_path):
+    segments = [{"id": 1 + 2 * 256 + 3 * 65536, "category_id": 90}, {"id": 7, "category_id": 3}]
+    document = coco(CATEGORIES, {"a.png": []})
+    document["annotations"] = [{"image_id": 0, "file_name": "a.png", "segments_info": segments}]
+    mask = "annotations/panoptic_val/a.png"
+    write(tmp_path, {"images/a.png": photo(3), "annotations/panoptic_val.json": document})
+    data = open_dataset(write(tmp_path, {mask: bands((1, 2, 3), (0, 0, 0), (7, 0, 0))}), "val")
+    assert (data.classes, band_names(data)) == (("sofa", "cat"), ["cat", "", "sofa"])
+    np.testing.assert_array_equal(data[0].image, photo(3))
+    write(tmp_path, {mask: bands((8, 0, 0))})
+    with pytest.raises(InputError, match=r"a\.png: has segment 8"):
+        data[0]
+
+
+@pytest.mark.parametrize(
+    ("objects", "message"),
+    [
+        ([(5, SQUARE)], "category 5 is used but not listed"),
+        ([(3, [])], "no masks or polygons"),
+        ([(3, [[0, 0, 5, 5, 1e15, 0]])], "over the limit"),
+        ([(3, [[0, 0, 5, 5, 9, 0, 1]])], "not valid COCO for a.jpg"),
+        ([(3, MIDDLE | {"counts": [5, 5]})], "does not add up"),
+        ([(3, MIDDLE | {"counts": "5 ~P"})], "garbled"),
+        ([(3, MIDDLE | {"counts": "PPPP1PPPP1"})], "not valid COCO"),
+        ([(3, MIDDLE | {"size": [10**6, 10**6]})], "a mask's size"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, objects, message):
+    with pytest.raises(InputError, match=rf"coco\.json.*{message}"):
+        open_dataset(one_frame(tmp_path, *objects))[0]

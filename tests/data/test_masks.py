@@ -1,0 +1,278 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from pyscene.data import open_dataset, palette, write_mask
+from pyscene.errors import InputError
+from tests.data.make import (
+    BLACK,
+    BLUE,
+    GREEN,
+    RED,
+    WHITE,
+    band_names,
+    bands,
+    named,
+    paletted,
+    photo,
+    with_masks,
+    write,
+)
+
+COLOR_TABLE = "roof 200 20 20\nlawn 20 200 20\npool 20 20 200\n"
+
+
+def test_palette_indices_are_the_classes(tmp_path):
+    same_grey = [BLACK, (255, 0, 0), (0, 130, 0)]
+    data = open_dataset(with_masks(tmp_path, paletted(bands(2, 0, 1), same_grey)))
+    np.testing.assert_array_equal(data[0].labels, bands(2, 0, 1))
+    assert (data.classes, data.colors) == (("0", "1", "2"), tuple(same_grey))
+
+
+def test_indices_that_share_a_colour_stay_apart(tmp_path):
+    masks = [paletted(bands(0, index), [BLACK, RED, RED]) for index in (1, 2)]
+    data = open_dataset(with_masks(tmp_path, *masks))
+    assert [band_names(data, index, 2) for index in (0, 1)] == [["0", "1"], ["0", "2"]]
+    assert len(set(data.colors)) == 3
+
+
+def test_palettes_that_an_optimiser_reordered(tmp_path):
+    with_masks(tmp_path, paletted(bands(0, 1), [RED, GREEN]), paletted(bands(0, 1), [GREEN, BLUE]))
+    with pytest.raises(InputError, match=r"palettes disagree.*0\.png.*1\.png.*--classes"):
+        open_dataset(tmp_path)
+    data = open_dataset(tmp_path, classes={RED: "roof", GREEN: "lawn", BLUE: "pool"})
+    assert band_names(data, 1, 2) == ["lawn", "pool"]
+    assert band_names(open_dataset(tmp_path, classes={0: "a", 1: "b"}), 1, 2) == ["a", "b"]
+
+
+@pytest.mark.parametrize("alpha", [(), (255,), (128,), (0,)])
+def test_colours_with_and_without_a_table(tmp_path, alpha):
+    red, green, blue = (color + alpha for color in (RED, GREEN, BLUE))
+    data = open_dataset(with_masks(tmp_path, bands(red, green, red), bands(blue, red, blue)))
+    assert data.classes == ("#1414c8", "#14c814", "#c81414")
+    assert band_names(data, 1) == ["#1414c8", "#c81414", "#1414c8"]
+
+    data = open_dataset(write(tmp_path, {"classes.txt": COLOR_TABLE}))
+    assert (data.classes, data.colors) == (("roof", "lawn", "pool"), (RED, GREEN, BLUE))
+    assert band_names(data, 1) == ["pool", "roof", "pool"]
+
+
+def test_a_transparent_layer_is_not_black_paint(tmp_path):
+    with_masks(tmp_path, bands((0, 0, 0, 0), (0, 0, 0, 255), (*RED, 255)))
+    assert band_names(open_dataset(tmp_path)) == ["background", "#000000", "#c81414"]
+    assert band_names(open_dataset(tmp_path, undrawn="unlabelled")) == ["", "#000000", "#c81414"]
+
+
+def test_ids_saved_as_rgb_are_ids(tmp_path):
+    data = open_dataset(with_masks(tmp_path, np.dstack([bands(0, 2, 255)] * 3), bands(1, 2, 2)))
+    assert [band_names(data, index) for index in (0, 1)] == [["0", "2", ""], ["1", "2", "2"]]
+
+
+def test_grey_paint_is_a_colour(tmp_path):
+    with_masks(tmp_path, bands(BLACK, (100, 100, 100), WHITE))
+    assert band_names(open_dataset(tmp_path)) == ["#000000", "#646464", "#ffffff"]
+    data = open_dataset(tmp_path, classes={WHITE: "snow", "#646464": "rock"})
+    assert band_names(data) == ["background", "rock", "snow"]
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [bands(0, 255), bands(0, 1, dtype=bool), bands(BLACK, WHITE), bands(0, 65535, dtype=np.uint16)],
+    ids=["grey", "1-bit", "rgb", "16-bit"],
+)
+@pytest.mark.parametrize(
+    ("table", "classes"),
+    [
+        (None, ("background", "foreground")),
+        ("crack", ("background", "crack")),
+        ("wall\ncrack", ("wall", "crack")),
+        ("0 wall\n1 crack", ("wall", "crack")),
+    ],
+)
+def test_black_and_white_are_two_classes(tmp_path, mask, table, classes):
+    data = open_dataset(with_masks(tmp_path, mask, np.zeros_like(mask), table=table))
+    assert data.classes == classes
+    np.testing.assert_array_equal(data[0].labels, bands(0, 1))
+    assert not data[1].labels.any()
+
+
+def test_255_is_unlabelled_beside_small_ids_in_any_file(tmp_path):
+    data = open_dataset(with_masks(tmp_path, bands(0, 255, 0), bands(0, 1, 2)))
+    assert (data.classes, data.unlabelled) == (("0", "1", "2"), "id 255")
+    assert band_names(data) == ["0", "", "0"]
+
+
+def test_evenly_spread_greys_are_all_classes(tmp_path):
+    assert band_names(open_dataset(with_masks(tmp_path, bands(0, 127, 255)))) == ["0", "127", "255"]
+
+
+def test_a_table_can_name_255(tmp_path):
+    data = open_dataset(with_masks(tmp_path, bands(0, 1, 255), table="0 a\n1 b\n255 c"))
+    assert band_names(data) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "dtype", "suffix"),
+    [
+        ((0, 7, 26), np.uint8, "png"),
+        ((255, 300, 40_000), np.uint16, "png"),
+        ((0, 256, 1000), np.uint16, "tif"),
+        ((3, 70_000, 2**30), np.int32, "tif"),
+        ((0, 7, 26), np.float32, "tif"),
+    ],
+)
+def test_each_id_is_one_class_in_every_file(tmp_path, ids, dtype, suffix):
+    masks = bands(ids[2], ids[0], dtype=dtype), bands(ids[1], ids[2], dtype=dtype)
+    data = open_dataset(with_masks(tmp_path, *masks, suffix=suffix))
+    assert data.classes == tuple(map(str, ids))
+    np.testing.assert_array_equal([s.labels for s in data], [bands(2, 0), bands(1, 2)])
+
+
+def test_ids_agree_across_splits(tmp_path):
+    files = {"img_dir/train/a.jpg": None, "ann_dir/train/a.png": bands(0, 7)}
+    write(tmp_path, files | {"img_dir/val/a.jpg": None, "ann_dir/val/a.png": bands(7, 26)})
+    assert open_dataset(tmp_path, "train").classes == ("0", "7", "26")
+    np.testing.assert_array_equal(open_dataset(tmp_path, "val")[0].labels, bands(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("ids", "table", "options", "expected"),
+    [
+        ((0, 2, 255), "a b c d", {}, ["a", "c", ""]),
+        ((0, 7, 26), "a b c", {}, ["a", "b", "c"]),
+        ((1, 3, 3), "a b c", {}, ["a", "c", "c"]),
+        ((0, 1, 1), "a", {}, ["background", "a", "a"]),
+        ((0, 1, 3), "a b c", {"unlabelled": 0}, ["", "a", "c"]),
+        ((0, 1, 2), "void a b c", {"unlabelled": 0}, ["", "a", "b"]),
+        ((0, 1, 2), "unlabeled a b", {}, ["", "a", "b"]),
+        ((0, 1, 2), "a b c", {"unlabelled": "B"}, ["a", "", "c"]),
+        ((0, 1, 99), "a b", {"unlabelled": [99]}, ["a", "b", ""]),
+        ((0, 1, 2), "background a b", {"undrawn": "unlabelled"}, ["", "a", "b"]),
+        ((0, 1, 2), None, {"undrawn": "unlabelled"}, ["", "1", "2"]),
+        ((0, 255, 255), None, {"unlabelled": 0}, ["", "foreground", "foreground"]),
+    ],
+)
+def test_names_meet_their_ids(tmp_path, ids, table, options, expected):
+    with_masks(tmp_path, bands(*ids), table=table and table.replace(" ", "\n"))
+    assert band_names(open_dataset(tmp_path, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("masks", "table", "options", "message"),
+    [
+        ([bands(0, 1, 2)], "a\nb", {}, "classes.txt: names 2 classes.*--unlabelled 0"),
+        ([bands(0, 1, 2)], "a\nb\nc", {"unlabelled": 0}, "'a' could be id 0 or id 1"),
+        ([bands(0, 9)], "0 a\n1 b", {}, r"0\.png: has id 9, which .*classes\.txt"),
+        ([bands(RED, WHITE)], COLOR_TABLE, {}, r"0\.png: has colour #ffffff"),
+        ([bands(RED, GREEN)], "a\nb", {}, "which colour is which class"),
+        (
+            [bands(RED, GREEN), bands(0, 1)],
+            None,
+            {},
+            r"1\.png holds ids but .*0\.png holds colours",
+        ),
+        ([bands(0, 1, dtype=bool), bands(0, 1, 2)], None, {}, "1-bit"),
+        ([photo()], None, {}, "like a photo"),
+        ([bands(0, 1)], None, {"unlabelled": "#ff0000"}, "takes an id"),
+        ([bands(0, 1)], None, {"unlabelled": "void"}, "'void' is none of 0, 1"),
+    ],
+)
+def test_doubt_gets_a_message(tmp_path, masks, table, options, message):
+    with pytest.raises(InputError, match=message):
+        open_dataset(with_masks(tmp_path, *masks, table=table), **options)
+
+
+@pytest.mark.parametrize("table", [None, COLOR_TABLE])
+@pytest.mark.parametrize("resample", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_blended_edges_are_unlabelled_and_counted(tmp_path, caplog, table, resample):
+    large = Image.new("RGB", (400, 300), RED)
+    ImageDraw.Draw(large).ellipse((40, 40, 300, 250), GREEN)
+    ImageDraw.Draw(large).rectangle((201, 0, 400, 150), BLUE)
+    mask = np.asarray(large.resize((180, 130), Image.Resampling[resample]))
+    write(with_masks(tmp_path, mask, table=table), {"images/0.jpg": photo(0, 130, 180)})
+    data = open_dataset(tmp_path)
+    assert sorted(data.colors) == sorted([RED, GREEN, BLUE])
+    blended = ~(mask[..., None, :] == data.colors).all(-1).any(-1)
+    np.testing.assert_array_equal(data[0].labels < 0, blended)
+    assert f"{blended.sum():,} blended pixels" in caplog.text
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_an_even_line_of_blend_is_no_class(tmp_path, width):
+    mask = bands(RED, GREEN)
+    mask[:, 17 : 17 + width] = (110, 110, 20)
+    mask[3, 3] = (1, 2, 250)
+    data = open_dataset(with_masks(tmp_path, mask))
+    assert len(data.classes) == 2
+    assert (data[0].labels < 0).sum() == 24 * width + 1
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_smoothed_black_and_white_is_two_classes(tmp_path, mode):
+    mask = bands(0, 255)
+    mask[:, 17] = np.arange(1, 241, 10)
+    data = open_dataset(with_masks(tmp_path, Image.fromarray(mask).convert(mode)))
+    assert data.classes == ("background", "foreground")
+    assert data[0].labels[0, 16:19].tolist() == [0, -1, 1]
+
+
+def test_jpeg_masks_need_a_colour_table(tmp_path):
+    with_masks(tmp_path, bands(RED, GREEN, BLUE), suffix="jpg")
+    for classes in (None, ["a", "b", "c"]):
+        with pytest.raises(InputError, match=r"0\.jpg: is a JPEG.*--classes"):
+            open_dataset(tmp_path, classes=classes)
+    labels = open_dataset(write(tmp_path, {"classes.txt": COLOR_TABLE}))[0].labels
+    assert ((labels == bands(0, 1, 2)) | (labels == -1)).all()
+    assert (labels >= 0).mean() > 0.85
+
+
+def test_grey_jpeg_masks(tmp_path):
+    with_masks(tmp_path, bands(0, 255, 0), suffix="jpg")
+    data = open_dataset(tmp_path, classes={WHITE: "crack"})
+    assert band_names(data) == ["background", "crack", "background"]
+
+
+@pytest.mark.parametrize(
+    ("paper", "first", "second", "options"),
+    [(255, 0, 1, {}), (0, 1, 2, {"unlabelled": 0}), (WHITE, RED, BLUE, {"unlabelled": WHITE})],
+)
+def test_scribbles_one_pixel_wide_survive(tmp_path, paper, first, second, options):
+    mask = bands(paper)
+    mask[5, 3:30], mask[8:22, 20] = first, second
+    data = open_dataset(with_masks(tmp_path, mask), **options)
+    assert sorted(np.bincount(data[0].labels.ravel() + 1)) == [14, 27, 24 * 36 - 41]
+    assert data[0].labels[0, 0] == -1
+
+
+def test_different_sizes_name_both_files_and_sizes(tmp_path):
+    data = open_dataset(with_masks(tmp_path, bands(0, 1)[:20, :30]))
+    with pytest.raises(InputError, match=r"masks/0\.png is 30×20, .*images/0\.jpg is 36×24"):
+        data[0]
+
+
+def test_too_many_ids_are_refused(tmp_path):
+    with pytest.raises(InputError, match="5,000 ids is over the limit"):
+        open_dataset(with_masks(tmp_path, np.arange(5000, dtype=np.uint16).reshape(50, 100)))
+
+
+@pytest.mark.parametrize(("count", "mode"), [(2, "P"), (255, "P"), (256, "I;16"), (700, "I;16")])
+@pytest.mark.parametrize("ids", [(0, -1, 0), (-1, 0, 1), (-2, -2, 0)])
+def test_written_masks_read_back_unchanged(tmp_path, count, mode, ids):
+    classes, colors = tuple(f"été {i}" for i in range(count)), palette(count)
+    labels = bands(*(count - 1 if i == -2 else i for i in ids), dtype=int)
+    write_mask(write(tmp_path, {"images/a.jpg": None}) / "masks/a.png", labels, classes, colors)
+    with Image.open(tmp_path / "masks/a.png") as mask:
+        assert mask.mode == mode
+    data = open_dataset(tmp_path)
+    assert (data.classes, data.colors) == (classes, colors)
+    np.testing.assert_array_equal(data[0].labels, labels)
+
+
+def test_masks_from_a_model_that_gained_a_class_and_from_another(tmp_path):
+    write(tmp_path, {"images/a.jpg": None, "images/b.jpg": None})
+    write_mask(tmp_path / "masks/a.png", bands(0, 1), ["x", "y"], [RED, GREEN])
+    write_mask(tmp_path / "masks/b.png", bands(2, 2), ["x", "y", "z"], [RED, GREEN, BLUE])
+    assert (named(open_dataset(tmp_path), 1) == "z").all()
+    write_mask(tmp_path / "masks/b.png", bands(0, 1), ["y", "x"], [RED, GREEN])
+    with pytest.raises(InputError, match="models with different classes"):
+        open_dataset(tmp_path)

@@ -1,0 +1,102 @@
+import pytest
+
+from pyscene.data import match_classes, open_dataset
+from pyscene.data.tables import Row, as_table
+from pyscene.errors import InputError
+from tests.data.make import BLUE, RED, band_names, bands, with_masks, write
+
+NAMES = [Row("café terrace"), Row("zone 2")]
+IDS = [Row("café terrace", 1), Row("zone 2", 7)]
+COLORS = [Row("café terrace", None, RED), Row("zone 2", None, BLUE)]
+BOTH = [Row("café terrace", 1, RED), Row("zone 2", 7, BLUE)]
+TABLES = {
+    "café terrace\nzone 2": NAMES,
+    "__ignore__\ncafé terrace\nzone 2": NAMES,
+    "name\ncafé terrace\nzone 2": NAMES,
+    "1 café terrace\n7 zone 2": IDS,
+    "1: café terrace\n7: zone 2": IDS,
+    '"1","café terrace"\n"7","zone 2"': IDS,
+    "café terrace,1\nzone 2,7": IDS,
+    "Pixel Value, Class\n1, café terrace\n7, zone 2": IDS,
+    "My classes;;\nNAME;Group;ID\ncafé terrace;x;1\n;;\nzone 2;y;7": IDS,
+    "Idx\tRatio\tName\n1\t0.5\tcafé terrace\n7\t0.5\tzone 2": IDS,
+    "# label:color_rgb:parts:actions\ncafé terrace:200,20,20::\nzone 2:20,20,200:a,b:c": COLORS,
+    "café terrace 200 20 20\nzone 2 20 20 200": COLORS,
+    "200 20 20\tcafé terrace\n20 20 200\t\tzone 2": COLORS,
+    "#C81414 café terrace\n#1414c8 zone 2": COLORS,
+    "name,r,g,b\ncafé terrace,200,20,20\nzone 2, 20, 20, 200": COLORS,
+    'id,name,color\n1,café terrace,"(200, 20, 20)"\n7,zone 2,#1414c8': BOTH,
+    "1,café terrace,200,20,20\n7,zone 2,20,20,200": BOTH,
+}
+SAVED = {
+    "clean": lambda text: text,
+    "bom": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n") + "\r\n",
+    "cr": lambda text: text.replace("\n", "\r"),
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n \n") + "\n\n",
+    "spaces": lambda text: " " + text.replace("\n", "  \n ").replace("é t", "é\xa0 t") + " ",
+    "decomposed": lambda text: text.replace("é", "e\u0301"),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_every_form_however_it_was_saved(tmp_path, saved):
+    for text, rows in TABLES.items():
+        write(tmp_path, {"t.txt": SAVED[saved](text)})
+        assert list(as_table(tmp_path / "t.txt").rows) == rows, text
+
+
+def test_json_python_and_command_line_forms(tmp_path):
+    write(tmp_path, {"a.json": {"1": "café terrace", "7": "zone 2"}})
+    assert list(as_table(tmp_path / "a.json").rows) == IDS
+    assert list(as_table({RED: "café terrace", "#1414c8": "zone 2"}).rows) == COLORS
+    assert list(as_table("café terrace, zone 2").rows) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("café\nroad".encode("cp1252"), "UTF-8"),
+        ("café\nroad".encode("utf-16"), "UTF-8"),
+        ("a\nb".encode("utf-16-le"), "UTF-8"),
+        ("0 a\nb\n2 c", "line 2: 'b' is not in the form"),
+        ("0 a\n0 b", "'a' and 'b' have the same id 0"),
+        ("a 1 2 3\nb 1 2 3", "the same colour #010203"),
+        ("a 1 2 300\nb 1 2 3", "line 1: '1 2 300' is not a colour"),
+        ("id,name\n0,a\nx,b", "line 3: the id 'x'"),
+        ("id,name\n0,a\n1", "line 3: '1' does not fit"),
+        ("id,name\n0,a\n1,b,c", "line 3: '1,b,c' does not fit"),
+        ("\n# nothing\n", "names no class"),
+        pytest.param("".join(f"c{i}\n" for i in range(5000)), "over the limit", id="many"),
+        pytest.param("a\n" * 600_000, "bytes is over the limit", id="large"),
+    ],
+)
+def test_a_bad_table_names_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=rf"t\.txt.*{message}"):
+        as_table(write(tmp_path, {"t.txt": content}) / "t.txt")
+
+
+@pytest.mark.parametrize(
+    "name", ["Classes.TXT", "class_names.txt", "labels.csv", "masks/names.txt"]
+)
+def test_a_table_is_found_by_its_name(tmp_path, name):
+    write(with_masks(tmp_path, bands(0, 1, 2)), {name: "a\nb\nc", "README.txt": "x\ny\nz"})
+    assert band_names(open_dataset(tmp_path)) == ["a", "b", "c"]
+
+
+def test_tables_that_disagree(tmp_path):
+    write(with_masks(tmp_path, bands(0, 1), table="a\nb"), {"labels.txt": "b\na"})
+    with pytest.raises(InputError, match="disagree; name the right one with --classes"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, classes=tmp_path / "labels.txt").classes == ("b", "a")
+
+
+def test_ids_of_one_name_are_one_class(tmp_path):
+    data = open_dataset(with_masks(tmp_path, bands(0, 1, 2), table="0 car\n1 road\n2 car"))
+    assert (data.classes, band_names(data)) == (("car", "road"), ["car", "road", "car"])
+
+
+def test_letter_case_counts_only_where_it_tells_classes_apart():
+    assert match_classes([" Sky ", "_background_", "sea"], ["background", "sky"]) == [1, 0, -1]
+    assert match_classes(["a", "A"], ["A", "a"]) == [1, 0]
+    assert match_classes(["a", "A"], ["A"]) == [-1, 0]

@@ -1,0 +1,149 @@
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+
+from pyscene.data import open_dataset, palette
+from pyscene.data.writers import FORMATS, Job, plan
+from pyscene.errors import InputError
+from tests.data.make import BLACK, RED, bands, named, write
+
+NAMES = ["a b.v2", "day/été"]
+CLASS_SETS = {
+    "plain": (("sky", "traffic light", "café, 1"), palette(3)),
+    "with background": (("sky", "background", "car"), palette(3)),
+    "clashing colours": (("sky", "sea", "car"), (BLACK, RED, RED)),
+    "many": (tuple(f"c{index}" for index in range(254)), palette(254)),
+}
+
+
+def export(root, kind, classes, colors):
+    """Regions with holes, specks and a class that is absent from one image."""
+    write(root / "photos", dict.fromkeys(f"{name}.jpg" for name in NAMES))
+    labels = {name: bands(0, len(classes) - 1, 0, dtype=np.int32) for name in NAMES}
+    labels[NAMES[0]][np.random.default_rng(0).random((24, 36)) < 0.2] = 1
+    with FORMATS[kind](root / "out", classes, colors) as write_labels:
+        for job in plan([root / "photos"], root / "out", []):
+            write_labels(job, labels[job.name])
+    return {name: np.array(classes)[ids] for name, ids in labels.items()}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("class_set", CLASS_SETS)
+def test_what_we_write_we_read_back(tmp_path, kind, class_set):
+    classes, colors = CLASS_SETS[class_set]
+    expected = export(tmp_path, kind, classes, colors)
+    path = tmp_path / "out/cvat.zip" if kind == "cvat" else tmp_path / "out"
+    data = open_dataset(path, images=None if kind == "labelme" else tmp_path / "photos")
+    assert (list(data.names), data.notes) == (NAMES, [])
+    if kind == "cvat":
+        classes = tuple(dict.fromkeys(["background", *classes]))
+    assert data.classes == classes
+    for index, name in enumerate(NAMES):
+        np.testing.assert_array_equal(named(data, index), expected[name])
+
+
+@pytest.mark.parametrize("class_set", CLASS_SETS)
+@pytest.mark.parametrize(
+    ("kind", "importer"), [("cvat", "voc_segmentation"), ("coco", "coco_instances")]
+)
+def test_datumaro_imports_our_files(tmp_path, class_set, kind, importer):
+    datumaro = pytest.importorskip("datumaro")
+    expected = export(tmp_path, kind, *CLASS_SETS[class_set])
+    path = tmp_path / "upload"
+    if kind == "coco":
+        (path / "images/default").mkdir(parents=True)
+        write(
+            path, {"annotations/instances_default.json": (tmp_path / "out/coco.json").read_bytes()}
+        )
+    else:
+        shutil.unpack_archive(tmp_path / "out/cvat.zip", path)
+        assert any(
+            name.startswith("voc") for name in datumaro.Environment().detect_dataset(str(path))
+        )
+    dataset = datumaro.Dataset.import_from(str(path), importer)
+    labels = dataset.categories()[datumaro.AnnotationType.label]
+    assert sorted(item.id for item in dataset) == NAMES
+    for item in dataset:
+        names = np.full((24, 36), "background", "U20")
+        for mask in item.annotations:
+            if mask.type == datumaro.AnnotationType.mask:
+                names[mask.image.astype(bool)] = labels[mask.label].name
+        np.testing.assert_array_equal(names, expected[item.id])
+
+
+def test_the_cvat_zip_has_the_documented_parts(tmp_path):
+    export(tmp_path, "cvat", *CLASS_SETS["plain"])
+    with zipfile.ZipFile(tmp_path / "out/cvat.zip") as archive:
+        masks = {f"Segmentation{kind}/{n}.png" for kind in ("Class", "Object") for n in NAMES}
+        assert set(archive.namelist()) == {
+            "labelmap.txt",
+            "ImageSets/Segmentation/default.txt",
+            *masks,
+        }
+        assert archive.read("labelmap.txt").splitlines()[1] == b"background:0,0,0::"
+
+
+def test_pycocotools_reads_our_coco(tmp_path):
+    expected = export(tmp_path, "coco", *CLASS_SETS["plain"])
+    coco = COCO(tmp_path / "out/coco.json")
+    assert len(coco.anns) == 5
+    for annotation in coco.anns.values():
+        name = coco.imgs[annotation["image_id"]]["file_name"].removesuffix(".jpg")
+        inside = expected[name] == coco.cats[annotation["category_id"]]["name"]
+        np.testing.assert_array_equal(coco.annToMask(annotation), inside)
+
+
+def test_what_cvat_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(InputError, match="254 classes at most"):
+        export(tmp_path, "cvat", list(map(str, range(255))), palette(255))
+    with pytest.raises(InputError, match="cannot hold the class 'a:b'"):
+        export(tmp_path, "cvat", ["a:b", "c"], palette(2))
+    with FORMATS["cvat"](tmp_path, ["a"], [RED]) as write_labels, pytest.raises(InputError):
+        write_labels(Job(Path("#1.jpg"), "#1"), bands(0))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("png", "a b.v2.png"),
+        ("labelme", "a b.v2.json"),
+        ("coco", "coco.json"),
+        ("cvat", "cvat.zip"),
+    ],
+)
+def test_our_files_are_replaced_but_corrections_are_kept(tmp_path, kind, name):
+    for class_set in ("many", "plain"):
+        export(tmp_path, kind, *CLASS_SETS[class_set])
+    path = tmp_path / "out" / name
+    if path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text())).replace('"sky"', '"sea"'))
+    elif kind == "png":
+        write(path.parent, {name: bands(1, 0)})
+    else:
+        shutil.make_archive(str(path.with_suffix("")), "zip", tmp_path / "photos")
+    corrected = path.read_bytes()
+    with pytest.raises(InputError, match=f"{name}: is kept"):
+        export(tmp_path, kind, *CLASS_SETS["plain"])
+    assert path.read_bytes() == corrected
+
+
+@pytest.mark.parametrize(
+    ("files", "inputs", "names"),
+    [
+        (["x/a.jpg", "x/s/b.c.png"], ["x"], ["a", "s/b.c"]),
+        (["x/a.jpg", "x/A.png", "x/b.jpg"], ["x"], ["A.png", "a.jpg", "b"]),
+        (["x/a.jpg", "x/a.png", "x/a.jpg.png"], ["x"], ["x/a.jpg", "a.jpg.png", "a.png"]),
+        (["x/a.jpg", "y/a.jpg"], ["x", "y/a.jpg"], ["x/a.jpg", "y/a.jpg"]),
+        (["x/a.jpg"], ["x", "x/a.jpg", "x/../x/a.jpg"], ["a"]),
+        (["x/a.jpg", "x/out/a.png"], ["x"], ["a"]),
+    ],
+)
+def test_output_names(tmp_path, files, inputs, names):
+    write(tmp_path, dict.fromkeys(files))
+    jobs = plan([tmp_path / name for name in inputs], tmp_path / "x/out", problems := [])
+    assert ([job.name for job in jobs], problems) == (names, [])
