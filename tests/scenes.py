@@ -5,6 +5,7 @@ import numpy as np
 SIDE = 64
 LANDSCAPE = ["sky", "ground", "ball"]
 COASTS = ["blue sky", "red sky", "grey", "sea", "road"]
+QUICK = {"preset": "paper", "epochs": 4, "batch_size": 4, "progress": False}
 
 
 def paint(labels, colors, rng, noise=12):

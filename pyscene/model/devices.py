@@ -1,4 +1,4 @@
-"""Where a model computes."""
+"""Where a model computes, and in what precision."""
 
 import torch
 
@@ -24,3 +24,12 @@ def choose_device(device: Device) -> torch.device:
     if (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch finds no GPU {device}.")
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it. Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

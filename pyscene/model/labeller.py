@@ -1,7 +1,5 @@
 """From images at the working scale to beliefs: section 4 of Shuai et al."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 
 from pyscene import ops
 from pyscene.model.bank import Bank
+from pyscene.model.devices import mixed_precision
 from pyscene.model.memory import Memory, memorise
 from pyscene.model.settings import Settings
 from pyscene.networks import Encoder
@@ -25,25 +24,20 @@ class Beliefs(NamedTuple):
 
 
 def describe(features: Tensor, levels: int) -> Tensor:
-    """An image's descriptor: its unit features, averaged over a spatial pyramid."""
-    return ops.pyramid_pool(F.normalize(features), levels)
+    """An image's descriptor: its unit features averaged over a spatial pyramid, at unit length."""
+    return F.normalize(ops.pyramid_pool(F.normalize(features.float()), levels))
 
 
 def remember(
     encoder: Encoder, settings: Settings, name: str, fingerprint: str, image: Tensor, mask: Tensor
 ) -> Memory:
     """The memory of one image at the working scale."""
-    with plain_inference(image.device):
+    with torch.no_grad(), mixed_precision(image.device):  # the keys are rounded to int8 anyway
         features, embeddings = encoder(image[None])
-        descriptor = describe(features, settings.levels)[0].cpu()
-    return memorise(name, fingerprint, descriptor, embeddings[0].cpu(), mask, settings.cells)
-
-
-@contextmanager
-def plain_inference(device: torch.device) -> Iterator[None]:
-    """No gradients, and float32 whatever autocast the caller is in."""
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        yield
+    descriptor = describe(features, settings.levels)[0].cpu()
+    return memorise(
+        name, fingerprint, descriptor, embeddings[0].float().cpu(), mask, settings.cells
+    )
 
 
 class Labeller:

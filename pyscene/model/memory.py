@@ -12,6 +12,8 @@ from pyscene.networks import CELL
 
 CODE_RANGE = 127
 PLACE_RANGE = 255
+THINNING_POWER = 0.7
+"""A class's quota of an image's cells grows as its area to this power, which favours the small."""
 
 
 @dataclass(frozen=True)
@@ -109,23 +111,15 @@ def cell_labels(mask: Tensor) -> Tensor:
     return present[votes.argmax(dim=2)].long()
 
 
-THIN_POWER = 0.5
-
-
 def thin(labels: Tensor, limit: int) -> Tensor:
-    """The indices of at most ``limit`` labelled cells, in order; 0 is no limit.
-
-    A class's quota grows as the square root of its area, so small objects keep most of their
-    cells, and each quota is spread evenly over its class.
-    """
+    """The indices, in order, of at most ``limit`` labelled cells. Each class keeps one or more."""
     cells = (labels >= 0).nonzero()[:, 0]
-    if not 0 < limit < len(cells):
+    if len(cells) <= limit:
         return cells
     generator = torch.Generator().manual_seed(0)
     turn = torch.empty(len(labels))
     for label in labels[cells].unique():
         members = (labels == label).nonzero()[:, 0]
-        turn[members] = (
-            torch.randperm(len(members), generator=generator) / len(members) ** THIN_POWER
-        )
+        order = torch.randperm(len(members), generator=generator)
+        turn[members] = order / len(members) ** THINNING_POWER
     return cells[turn[cells].argsort(stable=True)[:limit]].sort().values

@@ -3,10 +3,12 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, overload
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 from pyscene.data import Color, Dataset, as_dataset, fingerprint, match_classes, palette
 from pyscene.errors import InputError
@@ -14,12 +16,15 @@ from pyscene.files import StrPath
 from pyscene.model.bank import Bank
 from pyscene.model.devices import Device, choose_device
 from pyscene.model.file import Contents, write_model
-from pyscene.model.labeller import Beliefs, Labeller, plain_inference, remember
+from pyscene.model.labeller import Beliefs, Labeller, remember
 from pyscene.model.memory import concatenate
+from pyscene.model.panels import draw_maps
 from pyscene.model.photos import Photo, as_photo
 from pyscene.model.result import Result
 from pyscene.model.scale import at_scale, resize_image, working_size
 from pyscene.model.settings import VOTE_SETTINGS, Settings
+from pyscene.model.upsampling import upsample
+from pyscene.networks import ContextNetwork
 
 BATCH_PIXELS = {"cpu": 4 * 256**2, "cuda": 128 * 256**2}
 
@@ -44,6 +49,11 @@ class Model:
         return self._contents.settings
 
     @property
+    def weights(self) -> int:
+        """How many trained weights there are."""
+        return sum(parameter.numel() for parameter in self._contents.encoder.parameters())
+
+    @property
     def fingerprints(self) -> dict[str, str]:
         """The name of each remembered image, with a hash of its pixels."""
         memory = self._contents.memory
@@ -65,11 +75,21 @@ class Model:
         photos = [as_photo(one) for one in image]
         results = {}
         for indices, images in self._batches(photos, device):
-            with plain_inference(images.device):
+            with _float32_inference(images.device):
                 beliefs = self._labeller(images.device)(images)
                 for index, *parts in zip(indices, *beliefs, strict=True):
                     results[index] = Result(photos[index], Beliefs(*parts), self._contents)
         return [results[index] for index in range(len(photos))]
+
+    def context_maps(self, image: Any) -> Any:
+        """Classes×H×W: what a context network's learner sees, at its finest scale."""
+        photo = as_photo(image)
+        return photo.give_back(upsample(self._context(photo), *photo.pixels.shape[1:]))
+
+    def draw_context(self, image: Any) -> Image.Image:
+        """The image beside the ``context_maps`` of the classes that respond most."""
+        photo = as_photo(image)
+        return draw_maps(photo.pixels.cpu(), self._context(photo).cpu(), self.classes)
 
     def add(self, data: Any, classes: Sequence[str] | None = None, **options: Any) -> list[str]:
         """Remember more images, and any new classes in them, without training.
@@ -118,12 +138,10 @@ class Model:
         write_model(path, self._contents)
 
     def describe(self) -> dict[str, str]:
-        contents, settings = self._contents, self.settings
-        weights = sum(parameter.numel() for parameter in contents.encoder.parameters())
-        memory = contents.memory
+        settings, memory = self.settings, self._contents.memory
         return {
             "Classes": f"{len(self.classes)}: {', '.join(self.classes)}",
-            "Network": f"{settings.network}, {weights:,} weights",
+            "Network": f"{settings.network}, {self.weights:,} weights",
             "Scale": f"short side of {settings.short_side} pixels",
             "Memory": f"{len(memory.names):,} images, {len(memory.codes):,} cells",
             "Vote": ", ".join(f"{name}={getattr(settings, name)}" for name in VOTE_SETTINGS),
@@ -143,6 +161,15 @@ class Model:
             bank = Bank(contents.memory, len(self.classes), self.settings, device)
             self._labellers[device] = Labeller(encoder, bank, contents.learned)
         return self._labellers[device]
+
+    def _context(self, photo: Photo) -> torch.Tensor:
+        ((_, images),) = self._batches([photo], None)
+        network = self._labeller(images.device).encoder.network
+        if not isinstance(network, ContextNetwork) or network.stages.learner is None:
+            raise InputError('This model has no context learner. Fit one with preset="context".')
+        with _float32_inference(images.device):
+            maps = network.context_maps(images)[0]
+        return F.pad(maps, (0, 0, 0, 0, 0, len(self.classes) - len(maps)))
 
     def _batches(
         self, photos: list[Photo], device: Device
@@ -175,3 +202,10 @@ class Model:
             self._contents, classes=tuple(classes), colors=tuple(colors), learned=learned
         )
         return contents, torch.tensor([*ids, -1])  # the last entry keeps -1 unlabelled
+
+
+@contextmanager
+def _float32_inference(device: torch.device) -> Iterator[None]:
+    """Labels do not depend on the caller's autocast, nor on which CPU has bfloat16."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield

@@ -111,6 +111,12 @@ class ContextNetwork(Network):
         self.multiple = max(CELL, CONTEXT_STRIDE * 2 ** (scales - 1))
         self.tunable = 1
 
+    def context_maps(self, images: Tensor) -> Tensor:
+        """The learner's probabilities for each 4×4 square of the images."""
+        points = self.stages.context(self.stages.pyramid(self.inputs(images))[0])
+        # Two points on each side lie in the margin, and the rest on the corners of the squares.
+        return F.avg_pool2d(points[..., 2:-2, 2:-2], 2, stride=1)
+
     @property
     def stages(self) -> Stages:
         stages = self.layers[0]

@@ -18,7 +18,8 @@ class Metric(nn.Module):
         super().__init__()
         tuned = network.layers[len(network.layers) - min(layers, network.tunable) :]
         self.layers = nn.Sequential(*copy.deepcopy(tuned))
-        self.projection = nn.Conv2d(network.classifier.in_channels, size, 1, bias=False)
+        features = network.classifier.in_channels
+        self.projection = nn.Conv2d(features, min(size, features), 1, bias=False)
 
     def forward(self, shared: Tensor) -> Tensor:
         return self.projection(F.normalize(self.layers(shared)))

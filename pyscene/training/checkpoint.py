@@ -30,14 +30,17 @@ class Checkpoint:
     def __init__(self, path: StrPath | None) -> None:
         self.path = None if path is None else Path(path)
         self.marks: dict[str, Mark] = {}
+        self._begun: list[str] = []
         self._tensors: dict[str, Tensor] = {}
         if self.path and self.path.exists():
             self._tensors, header = read_tensors(self.path, KIND, VERSION)
             self.marks = {stage: Mark(**mark) for stage, mark in json.loads(header).items()}
 
     def mark(self, stage: str, key: str) -> Mark:
+        """The mark of the fit's next stage. Every fit goes through its stages in one order."""
+        self._begun.append(stage)
         mark = self.marks.setdefault(stage, Mark(key))
-        if mark.key != key:
+        if mark.key != key or list(self.marks)[: len(self._begun)] != self._begun:
             raise InputError(
                 f"{self.path} is the checkpoint of a fit with other data or settings. "
                 "Go back to those, or delete it to start again."

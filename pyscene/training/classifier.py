@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyscene.model.devices import mixed_precision
 from pyscene.networks import CELL, ContextNetwork, Network
-from pyscene.training.optimizer import Descent, mixed_precision
+from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe
 from pyscene.training.sampling import Batch, HybridSampler
 from pyscene.training.scenes import Scenes
@@ -30,8 +31,18 @@ def train_classifier(network: Network, scenes: Scenes, recipe: Recipe, trainer: 
     whole = Stage("Classifier", steps, descent, network, network.classifier, losses.plain)
 
     stages = [whole]
+    sampling = (
+        sampler.crop,
+        recipe.batch_size,
+        recipe.eta,
+        recipe.zoom,
+        recipe.flip,
+        recipe.jitter,
+    )
+    given: list[object] = [scenes.digest, repr(network), sampling]
     if isinstance(network, ContextNetwork) and (learner := network.stages.learner) is not None:
         first, second, third = (round(share * steps) for share in CONTEXT_SHARES)
+        given.append(recipe.true_context)
         rest = nn.ModuleList(
             [network.stages.dependent, network.stages.third, network.layers[1], network.classifier]
         )
@@ -40,9 +51,8 @@ def train_classifier(network: Network, scenes: Scenes, recipe: Recipe, trainer: 
             Stage("Dependent features", second, descent, rest, network.classifier, losses.taught),
             dataclasses.replace(whole, name="Fine-tuning", steps=third),
         ]
-    given = {k: v for k, v in dataclasses.asdict(recipe).items() if not k.startswith("metric_")}
     for stage in stages:
-        trainer.run(stage, network, scenes.digest, given, repr(network), network.margin)
+        trainer.run(stage, network, *given)
 
 
 class Losses:

@@ -27,6 +27,9 @@ from pyscene.training.trainer import Trainer
 
 MAX_SHORT_SIDE = 256
 """The size of the papers' images, at which a patch takes in enough of a scene."""
+MEMORY_CELLS = 360_000
+"""The memory's budget, about 13 MB. It is shared evenly among the images."""
+MIN_CELLS = 64
 
 
 def fit(
@@ -64,9 +67,13 @@ def fit(
     bars = Progress(console=Console(stderr=True), disable=not progress)
     trainer = Trainer(seed, choose_device(device), Checkpoint(checkpoint), bars)
     data = as_dataset(data, classes=classes)
-    chosen = dataclasses.replace(chosen, short_side=chosen.short_side or _short_side(data))
+    chosen = dataclasses.replace(
+        chosen,
+        short_side=chosen.short_side or _short_side(data),
+        cells=chosen.cells or max(MEMORY_CELLS // len(data), MIN_CELLS),
+    )
 
-    with bars, torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with bars, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
         network = _network(chosen, len(data.classes))
         network.to(trainer.device, memory_format=torch.channels_last)

@@ -1,31 +1,38 @@
 """Train the metric branch on the hinge kernel (Shuai et al., section 4.3 and Algorithm 1)."""
 
+import math
+
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyscene import ops
-from pyscene.model.labeller import describe, plain_inference
+from pyscene.model.devices import mixed_precision
+from pyscene.model.labeller import describe
 from pyscene.model.memory import cell_labels
 from pyscene.model.settings import Settings
 from pyscene.networks import CELL, Encoder, Metric, Network
-from pyscene.training.optimizer import Descent, mixed_precision
+from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe
 from pyscene.training.scenes import Scenes, Spool
 from pyscene.training.trainer import Stage, Trainer
 
-BALANCE = 0.0
-GAIN = 1.5
+GAIN = 1.1
+"""W starts as the features' principal axes, at this multiple of the margin's length."""
 
 
 def train_metric(
     network: Network, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
 ) -> Metric:
     metric = Metric(network, settings.metric_layers, settings.metric_size)
-    nn.init.orthogonal_(metric.projection.weight, GAIN, torch.Generator().manual_seed(trainer.seed))
     metric.to(trainer.device, memory_format=torch.channels_last)
     patches = Patches(Encoder(network, metric).folded(), scenes, settings, recipe, trainer)
+    weights = metric.projection.weight
+    with torch.no_grad():
+        axes = patches.principal_axes[: len(weights), :, None, None]
+        weights.copy_(axes * GAIN * math.sqrt(recipe.metric_tau + 1))
 
     def loss(rng: np.random.Generator) -> Tensor:
         """Equation 7."""
@@ -34,7 +41,7 @@ def train_metric(
         with mixed_precision(trainer.device):
             embeddings = metric(inputs).flatten(1)
         hinge = ops.pairwise_hinge_loss(embeddings, labels, tau=recipe.metric_tau)
-        return hinge + recipe.metric_lambda / 2 * metric.projection.weight.square().sum()
+        return hinge + recipe.metric_lambda / 2 * weights.square().sum()
 
     steps = recipe.metric_epochs * len(scenes)
     descent = Descent(recipe.metric_optimizer, recipe.metric_schedule, recipe.metric_learning_rate)
@@ -54,17 +61,20 @@ class Patches:
     ) -> None:
         self.size, self.device = recipe.metric_patches, trainer.device
         self.maps, self.labels = Spool(), Spool()
-        descriptors = []
-        with plain_inference(self.device):
+        descriptors, scatter = [], torch.zeros((), device=self.device)
+        with torch.no_grad(), mixed_precision(self.device):
             for index in trainer.progress.track(range(len(scenes)), description="Exemplars"):
                 image = scenes.image(index)[None].to(self.device)
                 shared = encoder.shared(encoder.network.inputs(image))
-                descriptors.append(describe(encoder.features(shared), settings.levels)[0])
+                features = encoder.features(shared)
+                descriptors.append(describe(features, settings.levels)[0])
+                units = F.normalize(features.float())[0].flatten(1)
+                scatter = scatter + (units @ units.T).float()
                 self.maps.append(shared[0].permute(1, 2, 0).half())
                 self.labels.append(cell_labels(scenes.labels(index)))
             self.field, self.stride = _window(encoder, image)
         self.exemplars = nearest_others(torch.stack(descriptors), recipe.metric_exemplars)
-        self.weights = np.append(scenes.pixels.sum(0).clip(1) ** -BALANCE, 0)
+        self.principal_axes = torch.linalg.eigh(scatter).eigenvectors.flip(1).T
 
     def batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         exemplars = self.exemplars[rng.integers(len(self.exemplars))]
@@ -72,8 +82,7 @@ class Patches:
         patches, labels = [], []
         for index, count in zip(exemplars, shares, strict=True):
             grid = self.labels[index].numpy()
-            weights = self.weights[grid.ravel()]
-            cells = rng.choice(grid.size, count, p=weights / weights.sum())
+            cells = rng.choice(np.flatnonzero(grid >= 0), count)
             rows, columns = np.divmod(cells, grid.shape[1])
             windows = sliding_window_view(self.maps[index].numpy(), (self.field,) * 2, (0, 1))
             patches.append(windows[rows * self.stride, columns * self.stride])

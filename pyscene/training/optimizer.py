@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from pyscene.model.devices import mixed_precision
+
 WARM_UP = 0.05
 MAX_GRADIENT_NORM = 1.0
 INPUT_PLANES = 4
@@ -25,15 +27,6 @@ class Descent:
     schedule: str
     learning_rate: float
     weight_decay: float = 0.0
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it. Emulated, it is many times slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 class Optimizer:

@@ -36,12 +36,45 @@ LAYERS = [
     (3, 128, "none"),
     (1, 64, "none"),
 ]
-_CONTEXT = {"context": True, "scales": 1, "widths": (16, 64, 256), "features": 64}
+PAPER = Preset(Settings("patch", {"layers": LAYERS}), Recipe())
+
+# Every figure that the paper gives. Its layers were in a picture; these fit what the text says.
+PUBLISHED = PAPER.changed(
+    layers=[(8, 32, "pool"), (6, 64, "pool"), (5, 128, "pool"), (4, 128, "none"), (1, 64, "none")],
+    epoch_patches=200_000,
+    crop=8,
+    batch_size=100,
+    zoom=1,
+    flip=False,
+    jitter=0,
+    optimizer="sgd",
+    schedule="step",
+    learning_rate=0.001,
+    weight_decay=0,
+    metric_size=64,
+    metric_layers=5,
+    metric_epochs=25,
+    metric_optimizer="sgd",
+    metric_schedule="constant",
+    metric_learning_rate=1e-5,
+    metric_tau=1.5,
+    cells=1_000_000,
+    neighbours=200,
+    auxiliary=100,
+)
+
+CONTEXT = Preset(
+    Settings(
+        "context",
+        {"context": True, "scales": 1, "widths": (16, 64, 256), "features": 64},
+        metric_size=0,
+    ),
+    Recipe(crop=96, batch_size=16),
+)
 
 PRESETS = {
-    "paper": Preset(Settings("patch", {"layers": LAYERS}), Recipe()),
-    "context": Preset(Settings("context", _CONTEXT), Recipe(crop=128, batch_size=8)),
-    "context-multiscale": Preset(
-        Settings("context", _CONTEXT | {"scales": 3}), Recipe(crop=128, batch_size=8)
-    ),
+    "paper": PAPER,
+    "paper-2015": PUBLISHED,
+    "context": CONTEXT,
+    "context-multiscale": CONTEXT.changed(scales=3),
 }

@@ -27,15 +27,15 @@ class Recipe:
     true_context: float = 0.25
     """In a context network's second stage, the share of crops that get the true context."""
 
-    metric_epochs: int = 2
+    metric_epochs: int = 1
     """An epoch is one batch for each training image."""
     metric_exemplars: int = 20
     metric_patches: int = 200
     metric_optimizer: str = "adamw"
     metric_schedule: str = "linear"
-    metric_learning_rate: float = 1e-3
+    metric_learning_rate: float = 1e-4
     metric_lambda: float = 0.2
-    metric_tau: float = 1.5
+    metric_tau: float = 3.0
 
     def __post_init__(self) -> None:
         check_choices(

@@ -1,0 +1,70 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pyscene
+from pyscene.data import Sample
+from pyscene.model import editing
+from tests.scenes import LANDSCAPE, landscapes
+
+YELLOW = (250, 230, 20)
+IMAGE, TRUTH = landscapes(1, seed=1, ball=YELLOW)[0]
+
+
+def test_an_added_class_wins_at_once_and_removing_it_restores_the_results(model):
+    model = model.with_settings(neighbours=3)  # a ball covers about seven cells
+    before, colors = model.label(IMAGE), model.colors
+    pairs = [(image, 2 - labels) for image, labels in landscapes(8, seed=2, ball=YELLOW)]
+    names = model.add(pairs, classes=["sun", "Ground", "sky"])
+    assert model.classes == (*LANDSCAPE, "sun")
+    assert model.colors[:3] == colors
+    assert len(set(model.colors)) == 4
+    after = model.label(IMAGE)
+    assert (after.labels[TRUTH == 2] == 3).mean() > 0.4
+    np.testing.assert_allclose(after.probabilities[3], after.global_belief[3], atol=1e-6)
+    assert (after.labels == TRUTH)[TRUTH != 2].mean() > 0.9
+    np.testing.assert_allclose(after.probabilities.sum(axis=0), 1, atol=1e-5)
+
+    model.remove(names)
+    np.testing.assert_array_equal(model.label(IMAGE).labels, before.labels)
+    assert model.label(IMAGE).exemplars == before.exemplars
+
+
+def test_a_corrected_mask_replaces_its_own_image_and_no_namesake(model):
+    other, labels = landscapes(1, seed=3)[0]
+    assert model.add([Sample("a", IMAGE, TRUTH)], LANDSCAPE) == ["a"]
+    (namesake,) = model.add([Sample("a", other, labels)], LANDSCAPE)
+    assert model.add([Sample("b", IMAGE, np.ones_like(TRUTH))], LANDSCAPE) == ["a"]
+    assert namesake in model.fingerprints
+    assert len(model.fingerprints) == 14
+    assert model.with_settings(exemplars=1).label(IMAGE).global_belief[1].min() > 0.99
+
+
+def test_a_failed_edit_changes_nothing(model):
+    names = list(model.fingerprints)
+    with pytest.raises(pyscene.InputError, match="nobody"):
+        model.remove([names[0], "nobody"])
+    with pytest.raises(pyscene.InputError):
+        model.add([(IMAGE, TRUTH), (IMAGE, TRUTH[:9])], ["a", "b", "c"])
+    assert (list(model.fingerprints), list(model.classes)) == (names, LANDSCAPE)
+
+
+def test_with_an_empty_memory_the_network_answers_alone(model, tmp_path):
+    model.remove(model.fingerprints)
+    model.save(tmp_path / "empty.safetensors")
+    result = pyscene.label(IMAGE, tmp_path / "empty.safetensors")
+    assert result.exemplars == []
+    np.testing.assert_array_equal(result.probabilities, result.local_belief)
+
+
+def test_edits_at_the_same_time_all_arrive(model, tmp_path):
+    model.save(path := tmp_path / "shared.safetensors")
+
+    def add(seed):
+        with editing(path) as edited:
+            edited.add(landscapes(1, seed), LANDSCAPE)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(add, [1, 2, 3]))
+    assert len(pyscene.load(path).fingerprints) == 15

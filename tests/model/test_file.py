@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import pyscene
+from pyscene.model.file import FORMAT_VERSION, KIND
+from pyscene.tensorfile import read_tensors, write_tensors
+from tests.scenes import landscapes
+
+IMAGE = landscapes(1, seed=1)[0][0]
+
+
+def test_a_saved_model_comes_back_whole(model, tmp_path):
+    model.add(landscapes(2, seed=2), ["sky", "grünes Feld", "<b>"])
+    model.save(tmp_path / "new" / "a.safetensors")
+    loaded = pyscene.load(tmp_path / "new" / "a.safetensors", "cpu")
+    for member in ("classes", "colors", "settings", "fingerprints"):
+        assert getattr(loaded, member) == getattr(model, member)
+    np.testing.assert_array_equal(
+        loaded.label(IMAGE).probabilities, model.label(IMAGE).probabilities
+    )
+
+
+def test_label_reads_a_file_again_once_it_has_changed(model, tmp_path):
+    model.save(path := tmp_path / "a.safetensors")
+    assert len(pyscene.label(IMAGE, path).exemplars) == 5
+    model.with_settings(exemplars=2).save(path)
+    assert len(pyscene.label(IMAGE, path).exemplars) == 2
+
+
+def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
+    (path := tmp_path / "a.safetensors").write_bytes(b"old")
+
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        model.save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:100],
+        lambda data: data[:-1],
+        lambda data: data[:-5000] + bytes([data[-5000] ^ 1]) + data[-4999:],
+        lambda data: data.replace(b"ground", b"grouse"),
+    ],
+)
+def test_a_damaged_file_is_named(model_file, tmp_path, damage):
+    (path := tmp_path / "hurt.safetensors").write_bytes(damage(model_file.read_bytes()))
+    with pytest.raises(pyscene.InputError, match=r"hurt\.safetensors is damaged"):
+        pyscene.load(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda tensors, header: tensors["memory.labels"].fill_(3),
+        lambda tensors, header: tensors["memory.counts"].add_(1),
+        lambda tensors, header: tensors.pop("encoder.metric.projection.weight"),
+        lambda tensors, header: header["classes"].pop(),
+        lambda tensors, header: header["settings"].update(short_side=10**6),
+        lambda tensors, header: header["settings"].update(network="os.system"),
+    ],
+)
+def test_a_file_that_contradicts_itself_is_refused(model_file, tmp_path, change):
+    tensors, header = read_tensors(model_file, KIND, FORMAT_VERSION)
+    change(tensors, header := json.loads(header))
+    write_tensors(tmp_path / "a", KIND, FORMAT_VERSION, tensors, json.dumps(header))
+    with pytest.raises(pyscene.InputError, match="do not fit together"):
+        pyscene.load(tmp_path / "a")
+
+
+def test_other_files_are_told_apart(tmp_path):
+    write_tensors(tmp_path / "newer", KIND, FORMAT_VERSION + 1, {}, "")
+    safetensors.torch.save_file({"a": torch.zeros(1)}, tmp_path / "foreign")
+    torch.save({"a": torch.zeros(1)}, tmp_path / "pickle")
+    for name, message in [("newer", "Upgrade"), ("foreign", "not a pyscene"), ("pickle", "not a")]:
+        with pytest.raises(pyscene.InputError, match=message):
+            pyscene.load(tmp_path / name)
