@@ -3,6 +3,7 @@
 Commands import torch only once their arguments have been found good.
 """
 
+import io
 import sys
 import warnings
 
@@ -30,6 +31,10 @@ for command in (label, check, fit, add, remove, evaluate, info):
 
 def main(arguments: list[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # we have our own limit
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a class name need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="pyscene")
     except (InputError, OSError) as error:

@@ -13,32 +13,20 @@ from pyscene.data.sheet import draw_dataset
 from pyscene.data.survey import Survey, survey
 
 
+@options.reads_data
 def check(
     path: options.Data,
-    split: options.Split = None,
-    images: options.Images = None,
-    masks: options.Masks = None,
-    classes: options.Classes = None,
-    unlabelled: options.Unlabelled = None,
-    undrawn: options.Undrawn = options.UndrawnAs.background,
+    reading: options.Reading,
     sheet: Annotated[
         Path, Option(metavar="PICTURE", help="Where to write the contact sheet.")
     ] = Path("pyscene-check.jpg"),
 ) -> None:
     """Show how a dataset is read, and all that is wrong with it."""
     options.check_picture_path(sheet)
-    data = read_dataset(
-        path,
-        split,
-        images=images,
-        masks=masks,
-        classes=classes,
-        unlabelled=unlabelled,
-        undrawn=undrawn.value,
-    )
+    data = read_dataset(path, **reading)
     with err.status("Reading every image"):
         found = survey(data)
-    report_facts(_facts(data, found, split))
+    report_facts(_facts(data, found, reading["split"]))
     report()
     rows = [
         (name, f"{share:.2%}" if count else "absent", f"{count:,}")

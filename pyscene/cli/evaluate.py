@@ -12,8 +12,10 @@ from pyscene.cli.terminal import report, report_classes, say
 from pyscene.data.opening import open_for
 
 
+@options.reads_data
 def evaluate(
     path: options.Data,
+    reading: options.Reading,
     model: options.Model = "outdoor",
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     confusion: Annotated[
@@ -21,26 +23,11 @@ def evaluate(
     ] = None,
     worst: Annotated[Path | None, Option(metavar="PICTURE", help="Draw the worst images.")] = None,
     device: options.Device = None,
-    split: options.Split = None,
-    images: options.Images = None,
-    masks: options.Masks = None,
-    classes: options.Classes = None,
-    unlabelled: options.Unlabelled = None,
-    undrawn: options.Undrawn = options.UndrawnAs.background,
 ) -> None:
     """Score a model on labelled images."""
-    for picture in filter(None, (confusion, worst)):
-        options.check_picture_path(picture)
-    data = open_for(
-        "test",
-        path,
-        split,
-        images=images,
-        masks=masks,
-        classes=classes,
-        unlabelled=unlabelled,
-        undrawn=undrawn.value,
-    )
+    for target in filter(None, (confusion, worst)):
+        options.check_picture_path(target)
+    data = open_for("test", path, **reading)
     scores = pyscene.evaluate(model, data, device=device)
     if as_json:
         print(json.dumps(scores.to_dict()))

@@ -18,8 +18,10 @@ Copy = Annotated[
 ]
 
 
+@options.reads_data
 def fit(
     path: options.Data,
+    reading: options.Reading,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     preset: Annotated[str | None, Option(metavar="P", help="`pyscene info` lists them.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="[default: the preset's]")] = None,
@@ -29,26 +31,13 @@ def fit(
         Option("--set", metavar="NAME=JSON", help="Change one of the preset's settings."),
     ] = None,
     device: options.Device = None,
-    split: options.Split = None,
-    images: options.Images = None,
-    masks: options.Masks = None,
-    classes: options.Classes = None,
-    unlabelled: options.Unlabelled = None,
-    undrawn: options.Undrawn = options.UndrawnAs.background,
 ) -> None:
     """Train a model on labelled images. Run it again to resume."""
     _check_output(output)
-    arguments = dict(map(_setting, settings or [])) | ({"preset": preset} if preset else {})
-    data = open_for(
-        "train",
-        path,
-        split,
-        images=images,
-        masks=masks,
-        classes=classes,
-        unlabelled=unlabelled,
-        undrawn=undrawn.value,
-    )
+    arguments = dict(map(_setting, settings or []))
+    if preset:
+        arguments["preset"] = preset
+    data = open_for("train", path, **reading)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
         say(f"Resuming from {checkpoint}.")
@@ -60,29 +49,16 @@ def fit(
     say(f"Wrote {output}.")
 
 
+@options.reads_data
 def add(
     path: options.Data,
+    reading: options.Reading,
     model: options.Model,
     output: Copy = None,
-    split: options.Split = None,
-    images: options.Images = None,
-    masks: options.Masks = None,
-    classes: options.Classes = None,
-    unlabelled: options.Unlabelled = None,
-    undrawn: options.Undrawn = options.UndrawnAs.background,
 ) -> None:
     """Add images to a model's memory, without training."""
     _check_output(output)
-    data = open_for(
-        "train",
-        path,
-        split,
-        images=images,
-        masks=masks,
-        classes=classes,
-        unlabelled=unlabelled,
-        undrawn=undrawn.value,
-    )
+    data = open_for("train", path, **reading)
     from pyscene.model import editing
 
     with editing(model, output) as edited:
@@ -119,9 +95,11 @@ def _check_output(output: Path | None) -> None:
 
 def _setting(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
+    if not name or not value:
+        raise InputError(f"--set {text}: expected NAME=JSON, such as neighbours=100")
     if name in ("data", "preset", "classes", "epochs", "seed", "device", "checkpoint"):
         raise InputError(f"--set {text}: {name} is not a setting; see `pyscene fit --help`")
     try:
         return name, json.loads(value)
-    except ValueError as error:
-        raise InputError(f"--set {text}: expected NAME=JSON, such as neighbours=100") from error
+    except ValueError:
+        return name, value  # a bare word needs no quotes

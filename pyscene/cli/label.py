@@ -1,9 +1,8 @@
 """pyscene label"""
 
 from collections.abc import Iterator
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from rich.progress import track
@@ -18,11 +17,7 @@ from pyscene.data.writers import FORMATS, Job, plan
 from pyscene.errors import InputError
 
 
-class Format(str, Enum):
-    png = "png"
-    cvat = "cvat"
-    coco = "coco"
-    labelme = "labelme"
+Format = Literal["png", "cvat", "coco", "labelme"]
 
 
 def label(
@@ -34,7 +29,7 @@ def label(
     ] = False,
     kind: Annotated[
         Format, Option("--format", help="Palette masks, or files to correct in another tool.")
-    ] = Format.png,
+    ] = "png",
     device: Device = None,
 ) -> None:
     """Label images with a model."""
@@ -49,7 +44,7 @@ def label(
     check_writable(output / f"{jobs[0].name}.png")
     labeller = pyscene.load(model, device=device)
     sources = {_identity(job.image) for job in jobs}
-    suffixes = [".png"] * (kind is Format.png) + [".overlay.jpg"] * overlay
+    suffixes = [".png"] * (kind == "png") + [".overlay.jpg"] * overlay
 
     def decoded() -> Iterator[tuple[Job, np.ndarray]]:
         for job in track(
@@ -64,7 +59,7 @@ def label(
                 complain(error)
 
     done = 0
-    with FORMATS[kind.value](output, labeller.classes, labeller.colors) as write:
+    with FORMATS[kind](output, labeller.classes, labeller.colors) as write:
         for batch in in_batches(decoded(), lambda item: item[1].size // 3):
             results = labeller.label([image for _, image in batch])
             for (job, _), result in zip(batch, results, strict=True):

@@ -1,5 +1,6 @@
-"""A dataset of (image, labels) pairs that are already in memory."""
+"""A dataset of (image, labels) pairs that the caller holds."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from pyscene.data.colors import class_colors
 from pyscene.data.dataset import Dataset, Entry, Sample
 from pyscene.data.images import fingerprint, read_image
-from pyscene.data.limits import MAX_CLASSES
+from pyscene.data.limits import check_class_count
+from pyscene.data.masks.pixels import has_ids, ids_of, open_mask
 from pyscene.data.names import tidy
+from pyscene.data.tree import File
 from pyscene.errors import InputError
 
 
@@ -23,32 +26,59 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
     if classes is None or isinstance(classes, str):
         raise InputError("(image, labels) pairs need their class names, as classes=[...]")
     names = tuple(map(tidy, classes))
-    if len(names) > MAX_CLASSES:
-        raise InputError(f"{len(names):,} classes is over the limit of {MAX_CLASSES:,}")
+    check_class_count(len(names), "classes")
     if len(set(names)) < len(names) or not all(names):
         raise InputError(f"class names must differ and not be empty: {list(classes)}")
-    data = Dataset("arrays", names, class_colors(names), [], "-1")
+
+    found, problems, has_ones = [], [], False
     for index, pair in enumerate(pairs):
-        where = f"pair {index}"
         if not isinstance(pair, Sample) and not (isinstance(pair, tuple | list) and len(pair) == 2):
-            raise InputError(f"{where} is not (image, labels); give a list of such pairs")
-        image, labels = partial(read_image, pair[-2]), partial(_labels, pair[-1], where, len(names))
+            raise InputError(f"item {index} is not (image, labels); give a list of such pairs")
         try:
+            image = partial(_image, pair[-2])
             name = pair.name if isinstance(pair, Sample) else f"image-{fingerprint(image())}"
-            data.entries.append(Entry(name, image, labels, f"the mask of {where}"))
+            has_ones |= bool((_ids(pair[-1]) == 1).any())
+            found.append((name, image, pair[-1], f"the mask of pair {index}"))
         except InputError as error:
-            data.problems.append(f"{where}: {error}")
-    return data
+            problems.append(f"pair {index}: {error}")
+    # As in mask files, 255 is unlabelled unless two classes come as 0 and 255.
+    meaning = 255 if len(names) > 255 else 1 if len(names) == 2 and not has_ones else -1
+    entries = [
+        Entry(name, image, partial(_labels, labels, where, len(names), meaning), where)
+        for name, image, labels, where in found
+    ]
+    return Dataset("pairs", names, class_colors(names), entries, "-1", problems=problems)
 
 
-def _labels(given: Any, where: str, count: int, _size: tuple[int, int]) -> np.ndarray:
-    labels = np.asarray(given)
-    if labels.dtype.kind not in "biu" or labels.ndim != 2:
-        raise InputError(f"{where}: labels must be H×W integers, not {labels.shape} {labels.dtype}")
-    labels = labels.astype(np.int64)
+def _image(given: Any) -> np.ndarray:
+    if hasattr(given, "permute") and given.ndim == 3:  # a torch tensor is C×H×W
+        given = given.permute(1, 2, 0)
+    return read_image(_on_host(given))
+
+
+def _ids(given: Any) -> np.ndarray:
+    if isinstance(given, str | os.PathLike):
+        if not has_ids(mask := open_mask(File.at(given))):
+            raise InputError(f"{given}: holds colours and not ids; read it with open_dataset")
+        return ids_of(mask)
+    ids = np.asarray(_on_host(given))
+    if ids.dtype.kind not in "biu" or ids.ndim != 2:
+        raise InputError(f"labels must be H×W integers, not {ids.shape} {ids.dtype}")
+    return ids
+
+
+def _on_host(given: Any) -> Any:
+    if hasattr(given, "numpy"):
+        return given.numpy(force=True)
+    return given.get() if hasattr(given, "__cuda_array_interface__") else given
+
+
+def _labels(given: Any, where: str, count: int, for_255: int, _size: tuple[int, int]) -> np.ndarray:
+    labels = _ids(given).astype(np.int64)
+    labels[labels == 255] = for_255
     if (wrong := labels[(labels < -1) | (labels >= count)]).size:
         raise InputError(
-            f"{where}: has label {wrong[0]}, but with {count} classes labels run from 0 to "
+            f"{where} has label {wrong[0]}, but with {count} classes labels run from 0 to "
             f"{count - 1}, and -1 is unlabelled"
         )
     return labels

@@ -1,10 +1,10 @@
 """Any picture that a user brings, as upright 8-bit RGB."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -41,13 +41,12 @@ def read_image(image: ImageLike) -> np.ndarray:
 
 def open_picture(file: File) -> Image.Image:
     """Decode a file in its own mode, upright."""
-    with file.open() as stream:
-        return decode_picture(stream, str(file))
+    return decode_picture(file.read_bytes(), str(file))
 
 
-def decode_picture(stream: IO[bytes], name: str) -> Image.Image:
+def decode_picture(content: bytes, name: str) -> Image.Image:
     with _decoding(name):
-        picture = Image.open(stream, formats=_FORMATS)
+        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
         _check_size(*picture.size, name)
         ImageOps.exif_transpose(picture, in_place=True)
     return picture

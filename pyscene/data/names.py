@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 BACKGROUND = "background"
 IGNORE = "__ignore__"  # labelme's name for unlabelled pixels
+_INVISIBLE = dict.fromkeys([0x0000, 0x200B, 0xFEFF])  # left by exports, and by copy and paste
 
 
 def tidy(name: object) -> str:
     """A class name without stray spaces, in one Unicode form, with one spelling of background."""
-    text = " ".join(unicodedata.normalize("NFC", str(name)).split())
+    text = " ".join(unicodedata.normalize("NFC", str(name)).translate(_INVISIBLE).split())
     return BACKGROUND if text.lower().strip("_") == BACKGROUND else text
 
 

@@ -120,7 +120,9 @@ def read_dataset(
         raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
-    files = list_files(path)
+    files = (
+        _with_its_pictures(Path(path)) if str(path).lower().endswith(".json") else list_files(path)
+    )
     source = Source(
         _unwrapped(files),
         _pictures_in(images, files),
@@ -150,6 +152,15 @@ def read_dataset(
     return data if split is None else data.split(split)
 
 
+def _with_its_pictures(annotation: Path) -> list[File]:
+    """One JSON file among several, with the pictures around it."""
+    if not annotation.is_file():
+        raise InputError(f"{annotation}: no such file")
+    folder = annotation.parent
+    files = list_files(folder.parent if folder.name.lower() in MASK_FOLDERS else folder)
+    return pictures(files) + [file for file in files if file.location == annotation]
+
+
 def _recognise(source: Source) -> Dataset | None:
     return next((data for read in READERS if (data := read(replace(source))) is not None), None)
 
@@ -157,7 +168,7 @@ def _recognise(source: Source) -> Dataset | None:
 def _refuse_a_second_dataset(source: Source, data: Dataset) -> None:
     """A folder of several exports must not pass for the one that was recognised first."""
     files = [file for entry in data.entries for file in (entry.image, entry.annotation)]
-    used = {file.folders[:1] for file in files if isinstance(file, File)} | {()}
+    used = {file.folders[:1] for file in files if isinstance(file, File)}
     rest = [file for file in source.files if file.folders[:1] not in used]
     try:
         other = _recognise(Source(rest))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pyscene.data.colors import Color, class_colors
 from pyscene.data.dataset import Dataset, Entry
-from pyscene.data.limits import MAX_CLASSES
+from pyscene.data.limits import check_class_count
 from pyscene.data.pairing import Named, Pair, named, pair, under
 from pyscene.data.tables import Table, find_table
 from pyscene.data.tree import File, pictures
@@ -51,8 +51,7 @@ class Source:
         unlabelled: str,
         colors: Sequence[Color | None] = (),
     ) -> Dataset:
-        if len(classes) > MAX_CLASSES:
-            raise InputError(f"{len(classes):,} classes is over the limit of {MAX_CLASSES:,}")
+        check_class_count(len(classes), "the dataset")
         colors = class_colors(classes, colors)
         return Dataset(
             layout, tuple(classes), colors, entries, unlabelled, self.notes, self.problems

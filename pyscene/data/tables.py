@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyscene.data.colors import Color, from_hex, to_hex
-from pyscene.data.limits import MAX_CLASSES, MAX_TABLE_BYTES
+from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.names import IGNORE, tidy
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -26,6 +26,7 @@ _COLUMNS = {
     "green": "g|green",
     "blue": "b|blue",
 }
+_CHANNELS = ("red", "green", "blue")
 _GAP = r"[\s,;:=]+"
 _ID = r'"?(?P<id>-?\d+)(?:\.0)?"?'
 _NAME = r'"?(?P<name>[^"\s,;:=].*?)"?'
@@ -44,6 +45,7 @@ _FORMS = [
         _NAME + r"\s*[\t,;:=]\s*" + _ID,  # not a mere space, which "zone 1" has too
     )
 ]
+_COMMENT = re.compile(r"#+(\s|$|label:)", re.I)  # but not "#1 grade" or "#ff0000 roof"
 _MAX_LINE = 1000
 
 
@@ -88,7 +90,7 @@ def parse_value(value: Any) -> int | Color | str:
 def as_table(classes: Any) -> Table:
     """What a user gave: a file, names in the order of their ids, or names by id or colour."""
     if isinstance(classes, str | os.PathLike):
-        if isinstance(classes, str) and "," in classes and not os.path.exists(classes):  # noqa: PTH110
+        if isinstance(classes, str) and "," in classes and not os.path.isfile(classes):  # noqa: PTH113
             return _from_python(classes.split(","), "--classes")
         return read_table(File.at(Path(classes)))
     return _from_python(classes, "classes")
@@ -113,38 +115,42 @@ def find_table(files: list[File]) -> Table | None:
 
 def read_table(file: File) -> Table:
     if file.name.endswith(".json"):
-        return _from_python(file.read_json(MAX_TABLE_BYTES), str(file))
+        return _from_python(file.read_json(MAX_TABLE_BYTES, key=str), str(file))
     lines = {
         f"{file}, line {number}": line
         for number, line in enumerate(file.read_lines(MAX_TABLE_BYTES), 1)
-        if line.strip(',;\t" ') and not re.match(r"#(?![0-9a-f]{6}\b)", line, re.I)
+        if line.strip(',;\t" ') and not _COMMENT.match(line)
     }
     for where, line in lines.items():
         if len(line) > _MAX_LINE or "\0" in line:
             raise InputError(f"{where}: is no line of a class table; save the table as UTF-8 text")
-    _check_count(len(lines), str(file))
-    return _checked(_under_header(lines) or _by_form(lines), str(file))
+    check_class_count(len(lines), str(file))
+    rows = _under_header(lines)
+    return _checked(_by_form(lines) if rows is None else rows, str(file))
 
 
 def _under_header(lines: dict[str, str]) -> list[Row] | None:
     """The rows below a line that names the columns, if there is one."""
     numbered = list(lines.items())
-    for start, (_, header) in enumerate(numbered[:5]):
-        delimiter = max(",;\t ", key=lambda mark: (mark != " " and mark in header, mark in header))
-        columns = _columns(_cells(header, delimiter))
-        if "name" in columns and (len(columns) > 1 or (start == 0 and delimiter not in header)):
+    for start, (_, header) in enumerate(numbered[:5]):  # a title may come first
+        delimiter = next((mark for mark in "\t;, " if mark in header), ",")
+        delimiter = "," if _columns([header]) else delimiter  # one title of two words
+        titles = _cells(header, delimiter)
+        columns = _columns(titles)
+        has_values = columns.keys() & {"id", "color"} or columns.keys() >= set(_CHANNELS)
+        is_first_and_wordy = start == 0 and delimiter != " " and not re.search(r"\d", header)
+        if "name" in columns and (has_values or is_first_and_wordy):
             break
     else:
         return None
     rows = []
     for where, line in numbered[start + 1 :]:
         cells = _cells(line, delimiter)
-        width = len(_cells(header, delimiter))
-        if len(cells) <= max(columns.values()) or any(cells[width:]):
+        if len(cells) <= max(columns.values()) or any(cells[len(titles) :]):
             raise InputError(f"{where}: {line!r} does not fit the columns {header!r}")
         fields = {role: cells[index] for role, index in columns.items()}
-        if fields.keys() >= {"red", "green", "blue"}:
-            fields["color"] = "{red} {green} {blue}".format_map(fields)
+        if fields.keys() >= set(_CHANNELS):
+            fields["color"] = " ".join(fields[c].removesuffix(".0") for c in _CHANNELS)
         rows.append(_row(fields, where))
     return rows
 
@@ -158,7 +164,7 @@ def _columns(titles: list[str]) -> dict[str, int]:
     columns = {}
     for index, title in sorted(enumerate(titles), key=lambda item: "name" in item[1].lower()):
         for role, pattern in _COLUMNS.items():
-            if re.fullmatch(pattern, "_".join(title.split()), re.I):
+            if re.fullmatch(pattern, "_".join(title.rstrip(":").split()), re.I):
                 columns[role] = index
     return columns
 
@@ -175,6 +181,9 @@ def _by_form(lines: dict[str, str]) -> list[Row]:
                         f"{where}: {lines[where]!r} is not in the form of the table's other lines"
                     )
             return rows
+    for where, line in lines.items():
+        if "::" in line or line.lower() == "pixel value":  # the ruins of CVAT's or Roboflow's
+            raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
     return [_row({"name": line.strip(',;"')}, where) for where, line in lines.items()]
 
 
@@ -192,21 +201,19 @@ def _row(fields: Mapping[str, Any], where: str) -> Row:
 
 def _from_python(classes: Any, origin: str) -> Table:
     if isinstance(classes, Mapping):
+        items = list(classes.items())
+        if all(isinstance(parse_value(key), str) for key in classes):  # values by name
+            items = [(value, name) for name, value in items]
         fields = [
-            {"name": name, "color" if isinstance(parse_value(key), tuple) else "id": key}
-            for key, name in classes.items()
+            {"name": name, "color" if isinstance(parse_value(value), tuple) else "id": value}
+            for value, name in items
         ]
     elif isinstance(classes, Iterable) and not isinstance(classes, str):
         fields = [{"name": name} for name in classes]
     else:
         raise InputError(f"{origin}: expected a list of names, or names by id or colour")
-    _check_count(len(fields), origin)
+    check_class_count(len(fields), origin)
     return _checked([_row(row, origin) for row in fields], origin)
-
-
-def _check_count(count: int, origin: str) -> None:
-    if count > MAX_CLASSES:
-        raise InputError(f"{origin}: {count:,} classes is over the limit of {MAX_CLASSES:,}")
 
 
 def _checked(rows: list[Row], origin: str) -> Table:

@@ -9,13 +9,13 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
-from pyscene.data.limits import MAX_ANNOTATION_BYTES, MAX_TAR_BYTES
+from pyscene.data.limits import MAX_FILE_BYTES, MAX_TAR_BYTES
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
@@ -53,28 +53,20 @@ class File:
         """The folders above the file in lower case, for matching."""
         return tuple(part.lower() for part in self.path.parts[:-1])
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """Open for reading. What goes wrong in the block is reported under the file's name."""
+    def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
         try:
-            with (
-                self.member[0].open(self.member[1])
-                if self.member
-                else self.location.open("rb") as f
-            ):
-                yield f
+            size = self.member[1].file_size if self.member else self.location.stat().st_size
+            if size > limit:
+                raise InputError(f"{self}: {size:,} bytes is over the limit of {limit:,}")
+            if not self.member:
+                return self.location.read_bytes()
+            with self.member[0].open(self.member[1]) as stream:
+                return stream.read(size)
         except (OSError, *_ARCHIVE_ERRORS) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{self}: cannot be read ({reason})") from error
 
-    def read_bytes(self, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
-        with self.open() as stream:
-            size = self.member[1].file_size if self.member else self.location.stat().st_size
-            if size > limit:
-                raise InputError(f"{self}: {size:,} bytes is over the limit of {limit:,}")
-            return stream.read(size)
-
-    def read_lines(self, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
+    def read_lines(self, limit: int = MAX_FILE_BYTES) -> list[str]:
         """Every line, blank ones too, without the spaces around it."""
         try:
             text = self.read_bytes(limit).decode("utf-8-sig")
@@ -94,12 +86,12 @@ class File:
         except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
             raise InputError(f"{self}: is not valid {what} ({error})") from error
 
-    def read_json(self, limit: int = MAX_ANNOTATION_BYTES) -> Any:
-        """The parsed document, with its keys in lower case."""
+    def read_json(self, limit: int = MAX_FILE_BYTES, key: Callable[[str], str] = str.lower) -> Any:
+        """The parsed document. Its keys are trimmed, and by default put in lower case."""
         content = self.read_bytes(limit)
         try:
             return json.loads(
-                content, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs}
+                content, object_pairs_hook=lambda pairs: {key(k.strip()): v for k, v in pairs}
             )
         except UnicodeDecodeError as error:
             raise InputError(f"{self}: is not UTF-8 text; save it again as UTF-8") from error

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -66,8 +66,8 @@ def draw_confusion(counts: np.ndarray, classes: Sequence[str]) -> Image.Image:
             ink = "white" if value > 55 else "#223"
             axes.text(column, row, f"{value:.0f}", color=ink, size=7.5, ha="center", va="center")
     names = [printable(name)[:30] for name in classes]
-    plain = {"parse_math": False, "size": 9}
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    plain: dict[str, Any] = {"parse_math": False, "size": 9}
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_yticks(range(len(rows)), [names[i] for i in rows], **plain)
     axes.set_xticks(range(len(columns)), [names[i] for i in columns], **plain, **slanted)
     axes.set(xlabel="predicted", ylabel="true", title="Percent of each true class's pixels")

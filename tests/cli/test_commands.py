@@ -1,6 +1,9 @@
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -63,6 +66,21 @@ def test_names_stay_text_in_the_terminal(run, tmp_path):
     result = run("check", "d")
     assert all(name in result.out for name in [*names[:3], r"\x1b[2Jclear", r"[red]\x1b[2J.jpg"])
     assert "\x1b" not in result.out + result.err
+
+
+def test_names_print_on_a_terminal_that_lacks_their_letters(tmp_path):
+    with_masks(tmp_path, bands(0, 1), table="道\ncafé")
+    command = [
+        sys.executable,
+        "-m",
+        "pyscene.cli",
+        "check",
+        tmp_path,
+        "--sheet",
+        tmp_path / "s.png",
+    ]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9" in printed
 
 
 def test_fit_then_evaluate(run, tmp_path, export):

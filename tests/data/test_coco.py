@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from pycocotools import mask as rle
@@ -66,6 +68,8 @@ def test_files_that_number_their_categories_differently(tmp_path):
     write(tmp_path, files | {"train2017/1.jpg": None, "val2017/1.jpg": None})
     assert set(named(open_dataset(tmp_path, "train")).flat) == {"background", "cat", "rug"}
     assert set(named(open_dataset(tmp_path, "val")).flat) == {"background", "dog"}
+    chosen = open_dataset(tmp_path / "annotations/stuff_train2017.json")
+    assert (chosen.names, chosen.classes) == (("train2017/1",), ("background", "rug"))
     (tmp_path / "val2017/1.jpg").unlink()
     assert "dog" not in named(open_dataset(tmp_path))
 
@@ -77,6 +81,21 @@ def test_frames_without_shapes_or_images_are_reported(tmp_path):
     assert data.names == ("a",)
     for note in ("gone.jpg has no image", "c.jpg: has no annotation", "b.jpg: has no shape"):
         assert note in "\n".join(data.notes)
+
+
+def test_json_however_it_was_saved(tmp_path):
+    expected = named(open_dataset(one_frame(tmp_path, (90, SQUARE), (3, MIDDLE))))
+    text = re.sub(r"\d+", r'"\g<0>"', (tmp_path / "coco.json").read_text()).upper()
+    write(
+        tmp_path, {"coco.json": "\ufeff" + text.replace('"CAT"', '" CAT "').replace("\n", "\r\n")}
+    )
+    np.testing.assert_array_equal(np.char.lower(named(open_dataset(tmp_path))), expected)
+
+
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_category_needs_a_name(tmp_path, name):
+    with pytest.raises(InputError, match="category 1 has no name"):
+        open_dataset(write(tmp_path, {"a.json": coco({1: name}, {"a.jpg": [(1, SQUARE)]})}))
 
 
 def test_panoptic(tmp_path):

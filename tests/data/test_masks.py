@@ -216,6 +216,22 @@ def test_smoothed_black_and_white_is_two_classes(tmp_path, mode):
     assert data[0].labels[0, 16:19].tolist() == [0, -1, 1]
 
 
+def test_black_and_white_that_was_once_a_jpeg_is_two_classes(tmp_path):
+    mask = bands(0, 255)
+    mask[:4, :4], mask[:4, -4:], mask[:, 17] = 1, 254, 90
+    data = open_dataset(with_masks(tmp_path, mask))
+    assert data.classes == ("background", "foreground")
+    assert (data[0].labels < 0).sum() == 16 + 16 + 24
+
+
+def test_a_stack_of_pages_is_no_mask(tmp_path):
+    with_masks(tmp_path, bands(0), suffix="tif")
+    page = Image.fromarray(bands(0, 1))
+    page.save(tmp_path / "masks/0.tif", save_all=True, append_images=[page])
+    with pytest.raises(InputError, match="several pages"):
+        open_dataset(tmp_path)
+
+
 def test_jpeg_masks_need_a_colour_table(tmp_path):
     with_masks(tmp_path, bands(RED, GREEN, BLUE), suffix="jpg")
     for classes in (None, ["a", "b", "c"]):
@@ -251,7 +267,7 @@ def test_different_sizes_name_both_files_and_sizes(tmp_path):
 
 
 def test_too_many_ids_are_refused(tmp_path):
-    with pytest.raises(InputError, match="5,000 ids is over the limit"):
+    with pytest.raises(InputError, match="5,000 classes is over the limit"):
         open_dataset(with_masks(tmp_path, np.arange(5000, dtype=np.uint16).reshape(50, 100)))
 
 

@@ -189,8 +189,8 @@ def test_a_folder_of_two_exports_is_refused(tmp_path):
 
 def test_all_bad_data_is_reported_before_training(tmp_path):
     with_masks(tmp_path, bands(0, 1), bands(0, 1)[:9], bands(0, 1), b"junk")
-    write(tmp_path, {"images/2.jpg": "junk"})
-    with pytest.raises(InputError, match=r"(?s)3 problems.*3\.png.*1\.png is 36×9.*2\.jpg"):
+    write(tmp_path, {"images/2.jpg": "junk", "images/3.jpg": "junk"})
+    with pytest.raises(InputError, match=r"(?s)4 problems.*3\.png.*3\.jpg.*1\.png is 36×9.*2\.jpg"):
         as_dataset(tmp_path)
 
 
@@ -221,12 +221,29 @@ def test_pairs_are_named_by_their_pixels():
     np.testing.assert_equal(data.subset([1])[0][1:], pairs[1])
 
 
+@pytest.mark.parametrize(("other", "meaning"), [(0, 1), (1, -1)])
+def test_255_in_pairs_means_what_it_does_in_files(other, meaning):
+    data = as_dataset([(photo(), bands(0, 255)), (photo(1), bands(other))], classes=["a", "b"])
+    assert data[0].labels[0, -1] == meaning
+
+
+def test_pairs_of_tensors_and_of_paths(tmp_path):
+    import torch
+
+    write(tmp_path, {"a.png": photo(), "b.png": bands(0, 1)})
+    tensors = torch.from_numpy(photo()).permute(2, 0, 1) / 255, torch.from_numpy(bands(0, 1))
+    for sample in as_dataset(
+        [tensors, (tmp_path / "a.png", tmp_path / "b.png")], classes=["a", "b"]
+    ):
+        np.testing.assert_equal(sample[1:], (photo(), bands(0, 1)))
+
+
 @pytest.mark.parametrize(
     ("pairs", "classes", "message"),
     [
         ([(photo(), bands(0, 1))], None, "classes="),
         ([(photo(), bands(0, 1))], ["a", "a"], "must differ"),
-        ([(photo(), bands(0, 255))], ["a", "b"], "pair 0: has label 255.*-1 is unlabelled"),
+        ([(photo(), bands(0, 2))], ["a", "b"], "pair 0 has label 2.*-1 is unlabelled"),
         ([(photo(), bands(0, 1) / 1)], ["a", "b"], "integers"),
         ([(photo(), bands(0, 1)[:5])], ["a", "b"], "36×5.*36×24"),
         ([(photo() / 1, bands(0, 1))], ["a", "b"], "pair 0: .*from 0 to 1"),

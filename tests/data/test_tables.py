@@ -12,6 +12,12 @@ BOTH = [Row("café terrace", 1, RED), Row("zone 2", 7, BLUE)]
 TABLES = {
     "café terrace\nzone 2": NAMES,
     "__ignore__\ncafé terrace\nzone 2": NAMES,
+    "Classes:\n\ufeffcafé terrace\nzone 2\u200b": NAMES,
+    "name,r,g,b\ncafé terrace,200.0,20.0,20.0\nzone 2,20,20,200": COLORS,
+    "Class name\ncafé terrace\nzone 2": NAMES,
+    "label,notes\ncafé terrace,x\nzone 2,y": NAMES,
+    "red label\nid": [Row("red label"), Row("id")],
+    "0,label\n1,name": [Row("label", 0), Row("name", 1)],
     "name\ncafé terrace\nzone 2": NAMES,
     "1 café terrace\n7 zone 2": IDS,
     "1: café terrace\n7: zone 2": IDS,
@@ -50,6 +56,10 @@ def test_json_python_and_command_line_forms(tmp_path):
     write(tmp_path, {"a.json": {"1": "café terrace", "7": "zone 2"}})
     assert list(as_table(tmp_path / "a.json").rows) == IDS
     assert list(as_table({RED: "café terrace", "#1414c8": "zone 2"}).rows) == COLORS
+    assert list(as_table({"café terrace": RED, "zone 2": BLUE}).rows) == COLORS
+    write(tmp_path, {"b.json": {"Road": 3}, "c.txt": "# grades\n#1 grade\nreject"})
+    assert as_table(tmp_path / "b.json").rows == (Row("Road", 3),)
+    assert as_table(tmp_path / "c.txt").names == ["#1 grade", "reject"]
     assert list(as_table("café terrace, zone 2").rows) == NAMES
 
 
@@ -66,6 +76,9 @@ def test_json_python_and_command_line_forms(tmp_path):
         ("id,name\n0,a\nx,b", "line 3: the id 'x'"),
         ("id,name\n0,a\n1", "line 3: '1' does not fit"),
         ("id,name\n0,a\n1,b,c", "line 3: '1,b,c' does not fit"),
+        ("Pixel Value, Class", "names no class"),
+        ("Pixel Value\n0\n1", "neither a class name nor"),
+        ("a:1.5,2,3::\nb:0,0::", "neither a class name nor"),
         ("\n# nothing\n", "names no class"),
         pytest.param("".join(f"c{i}\n" for i in range(5000)), "over the limit", id="many"),
         pytest.param("a\n" * 600_000, "bytes is over the limit", id="large"),

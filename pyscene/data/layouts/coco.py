@@ -99,7 +99,9 @@ def _categories(document: Json, classes: dict[str, Color | None]) -> dict[str, i
     parents = {tidy(category.get("supercategory")).lower() for category in categories}
     names: dict[str, str] = {}
     for category in categories:
-        name, number = tidy(category["name"]), _id(category["id"])
+        name, number = tidy(category["name"] or ""), _id(category["id"])
+        if not name:
+            raise ValueError(f"category {number} has no name")
         is_root = tidy(category.get("supercategory")).lower() == "none" and name.lower() in parents
         if names.get(number, name) != name:
             raise ValueError(f"{names[number]!r} and {name!r} have the same id")
@@ -210,15 +212,16 @@ def _encode(outline: Any, size: tuple[int, ...], file: File) -> Json:
         polygons = [shapes.as_points(polygon, file).ravel().tolist() for polygon in outline]
         return rle.merge(rle.frPyObjects(polygons, *size))
     counts = outline["counts"]
-    if tuple(outline["size"]) != size:
+    if tuple(map(int, outline["size"])) != size:
         raise ValueError(f"a mask's size is {outline['size']}, but the image's is {list(size)}")
     if isinstance(counts, str):
         if not _COMPRESSED.fullmatch(counts.strip()):
             raise ValueError("a run-length code is garbled")
         return {"size": list(size), "counts": counts.strip()}
+    counts = list(map(int, counts))
     if sum(counts) != size[0] * size[1] or min(counts) < 0:
         raise ValueError("a run-length code does not add up to the image's size")
-    return rle.frPyObjects(outline, *size)
+    return rle.frPyObjects({"size": list(size), "counts": counts}, *size)
 
 
 def _panoptic_labels(frame: _Frame, _size: tuple[int, int]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """labelme: a JSON file an image, whose shapes are drawn in order as labelme itself draws them."""
 
 import base64
-import io
 import math
 from collections import Counter
 from functools import partial
@@ -14,7 +13,7 @@ from PIL import Image, ImageDraw
 from pyscene.data import shapes
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import decode_picture, read_image
-from pyscene.data.limits import MAX_TABLE_BYTES
+from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.names import BACKGROUND, match_classes, means_unlabelled, tidy
 from pyscene.data.pairing import Finder, name_within
 from pyscene.data.source import Source
@@ -99,6 +98,7 @@ def read(source: Source) -> Dataset | None:
 
 def _classes(source: Source, uses: Counter[str]) -> tuple[list[str], dict[str, int]]:
     """The class names, listed ones first, and the number of each label."""
+    check_class_count(len(uses), "the labelme files")
     listings = source.find("labels.txt")[:1]
     lines = [tidy(line) for file in listings for line in file.read_lines(MAX_TABLE_BYTES) if line]
     names = source.classes.names if source.classes else list(dict.fromkeys(lines))
@@ -189,4 +189,4 @@ def _embedded_image(file: File) -> np.ndarray:
 
 
 def _decode(text: Any, name: str) -> Image.Image:
-    return decode_picture(io.BytesIO(base64.b64decode(text)), name)
+    return decode_picture(base64.b64decode(text), name)

@@ -7,14 +7,17 @@ the class table into a `Coding`, and the coding turns each mask into labels.
 from functools import partial
 
 from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.images import read_image
 from pyscene.data.masks.census import take_census
 from pyscene.data.masks.coding import Coding
 from pyscene.data.masks.meaning import interpret
 from pyscene.data.masks.writing import is_untouched_mask, write_mask
 from pyscene.data.names import BACKGROUND
 from pyscene.data.pairing import Pair
+from pyscene.data.parallel import attempt_all
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
+from pyscene.errors import InputError
 
 __all__ = ["Coding", "coded_dataset", "is_untouched_mask", "mask_dataset", "write_mask"]
 
@@ -27,7 +30,14 @@ def mask_dataset(
     `drawn` masks come from an annotation tool, where 0 or black is whatever nobody drew on.
     """
     census = take_census([pair.mask for pair in pairs], table, source.problems)
-    coding = interpret(census, table or census.table, source, drawn)
+    spoilt = [pair.image for pair in pairs if pair.mask not in census.plain]
+    source.problems += [
+        str(e) for e in attempt_all(read_image, spoilt) if isinstance(e, InputError)
+    ]
+    try:
+        coding = interpret(census, table or census.table, source, drawn)
+    except InputError as error:
+        raise InputError("\n".join([str(error), *source.problems])) from None
     kept = []
     for pair in pairs:
         if pair.mask not in census.plain:

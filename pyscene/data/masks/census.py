@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from pyscene.data.colors import BLACK, Color, pack, to_hex, unpack
-from pyscene.data.limits import MAX_CLASSES
+from pyscene.data.limits import check_class_count
 from pyscene.data.masks import pixels
 from pyscene.data.masks.pixels import CLEAR, GREY
 from pyscene.data.parallel import attempt_all
@@ -102,10 +102,8 @@ def _inspect(file: File, table_colors: Collection[Color]) -> _Mask:
     )
     counts, solid = _count(values)
     table = pixels.embedded_table(picture, file)
-    if has_ids and len(counts) > MAX_CLASSES:
-        raise InputError(
-            f"{file}: {len(counts):,} ids is over the limit of {MAX_CLASSES:,} classes"
-        )
+    if has_ids:
+        check_class_count(len(counts), file)
     if picture.mode in ("P", "PA"):
         rgb = (picture.getpalette() or []) + [0] * 768
         palette = {i: pack((rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2])) for i in range(256)}

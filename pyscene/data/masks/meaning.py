@@ -165,7 +165,10 @@ def _smoothed_greys(census: Census) -> set[int]:
     """The greys on the edges of black and white masks."""
     tally = census.ids
     greys = tally.counts.keys() - {0, 255}
-    is_binary = tally.solid <= {0, 255} <= tally.counts.keys() and "palette" not in census.kinds
+    if "palette" in census.kinds or not tally.counts.keys() >= {0, 255}:
+        return set()
+    noise = 8 if 254 in greys else 0  # masks that were once JPEGs have patches of off-white
+    is_binary = all(value <= noise or value >= 255 - noise for value in tally.solid)
     return greys if is_binary and SMALL_ID < max(greys, default=0) < 255 else set()
 
 

@@ -23,6 +23,8 @@ _JPEG_TOLERANCE = 48  # a distance in RGB
 
 def open_mask(file: File) -> Image.Image:
     picture = open_picture(file)
+    if picture.format == "TIFF" and getattr(picture, "is_animated", False):
+        raise InputError(f"{file}: has several pages, but a mask is one picture of class ids")
     if picture.mode == "F":
         values = np.asarray(picture)
         if not (np.isfinite(values) & (values == np.rint(values))).all():
