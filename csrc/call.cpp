@@ -17,6 +17,29 @@ std::string device_name(bool cuda, int index) {
 
 }  // namespace
 
+const char* type_name(const Tensor& tensor) {
+  switch (const ScalarType type = tensor.scalar_type()) {
+    case ScalarType::Double:
+      return "float64";
+    case ScalarType::Float:
+      return "float32";
+    case ScalarType::Half:
+      return "float16";
+    case ScalarType::BFloat16:
+      return "bfloat16";
+    case ScalarType::Long:
+      return "int64";
+    case ScalarType::Int:
+      return "int32";
+    case ScalarType::Byte:
+      return "uint8";
+    case ScalarType::Bool:
+      return "bool";
+    default:
+      return c10::toString(type);
+  }
+}
+
 std::atomic<const Backend*> cpu_backend{cpu_levels().front()};
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
@@ -46,7 +69,7 @@ Dtype Call::float_type(const Tensor& tensor, const char* name) {
   if (type == ScalarType::Half) return Dtype::float16;
   if (type == ScalarType::BFloat16) return Dtype::bfloat16;
   require(type == ScalarType::Float, name, " must be float32, float16 or bfloat16, not ",
-          type == ScalarType::Double ? "float64" : c10::toString(type));
+          type_name(tensor));
   return Dtype::float32;
 }
 
@@ -57,7 +80,7 @@ Dtype Call::integer_type(const Tensor& tensor, const char* name) {
   if (type == ScalarType::Short) return Dtype::int16;
   if (type == ScalarType::Int) return Dtype::int32;
   require(type == ScalarType::Long, name, " must be int64, int32, int16, int8 or uint8, not ",
-          c10::toString(type));
+          type_name(tensor));
   return Dtype::int64;
 }
 

@@ -22,6 +22,7 @@ using torch::stable::Tensor;
 extern std::atomic<const Backend*> cpu_backend;
 
 std::ostream& operator<<(std::ostream&, const Tensor&);  // its shape
+const char* type_name(const Tensor&);
 
 // Python sees the exception as a ValueError.
 template <typename... Parts>

@@ -12,7 +12,7 @@ Search make_search(const Call& call, const Tensor& queries, const Tensor& keys, 
   require(search.queries.size[2] == search.keys.size[1], "queries ", queries, " and keys ", keys,
           " must have the same number of features");
   require(search.queries.dtype == search.keys.dtype, "queries and keys must have one type, not ",
-          c10::toString(queries.scalar_type()), " and ", c10::toString(keys.scalar_type()));
+          type_name(queries), " and ", type_name(keys));
   require(keys.size(0) <= INT32_MAX, "there must be fewer than 2³¹ keys, not ", keys.size(0));
   require(k >= 1, "k must be at least 1, not ", k);
   return search;

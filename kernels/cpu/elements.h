@@ -36,6 +36,12 @@ PYSCENE_INLINE auto with_type(Dtype dtype, Body body) {
   return dtype == Dtype::float16 ? body(Float16{}) : body(BFloat16{});
 }
 
+// Calls `body` with the stride, as a constant if it is 1.
+template <typename Body>
+PYSCENE_INLINE void with_stride(int64_t stride, Body body) {
+  stride == 1 ? body(std::integral_constant<int64_t, 1>{}) : body(stride);
+}
+
 // The first n elements, and zeros after them.
 template <typename Type>
 PYSCENE_INLINE Floats read(const typename Type::Element* from, int n, int64_t stride = 1) {
@@ -51,14 +57,6 @@ PYSCENE_INLINE void write(typename Type::Element* to, Floats x, int n) {
   n == kLanes ? store(to, Type::encode(x)) : store_first(to, Type::encode(x), n);
 }
 
-// to[i] = array[at[i]], for any integer type.
-inline void gather_integers(const Array<1> array, const int32_t* at, int64_t count, int64_t* to) {
-  if (array.dtype == Dtype::int64)
-    for (int64_t i = 0; i < count; ++i) to[i] = array.as<int64_t>()[array.offset(at[i])];
-  else
-    for (int64_t i = 0; i < count; ++i) to[i] = array.integer(at[i]);
-}
-
 // One element of an array of any float type.
 template <int Rank, typename... Index>
 PYSCENE_INLINE float real(const Array<Rank>& array, Index... index) {
@@ -69,12 +67,21 @@ PYSCENE_INLINE float real(const Array<Rank>& array, Index... index) {
   });
 }
 
-// to[i] = array[at[i]], for any float type.
-inline void gather_reals(const Array<1> array, const int32_t* at, int64_t count, float* to) {
+// to[i] = array[row(i)]. The usual type has a loop of its own, which the compiler can vectorise.
+template <typename Row>
+PYSCENE_INLINE void gather(const Array<1> array, int64_t count, Row row, float* to) {
   if (array.dtype == Dtype::float32)
-    for (int64_t i = 0; i < count; ++i) to[i] = array.as<float>()[array.offset(at[i])];
+    for (int64_t i = 0; i < count; ++i) to[i] = array.as<float>()[array.offset(row(i))];
   else
-    for (int64_t i = 0; i < count; ++i) to[i] = real(array, at[i]);
+    for (int64_t i = 0; i < count; ++i) to[i] = real(array, row(i));
+}
+
+template <typename Row>
+PYSCENE_INLINE void gather(const Array<1> array, int64_t count, Row row, int64_t* to) {
+  if (array.dtype == Dtype::int64)
+    for (int64_t i = 0; i < count; ++i) to[i] = array.as<int64_t>()[array.offset(row(i))];
+  else
+    for (int64_t i = 0; i < count; ++i) to[i] = array.integer(row(i));
 }
 
 // Calls body(at, n) for each vector of a row. All but the last call see a constant n.
@@ -110,15 +117,21 @@ class Rows {
   int64_t padded_width() const { return round_up(width(), kLanes); }
   int64_t row_bytes() const { return width() * element_bytes_; }
 
-  // The row where it lies if it is fit to use there, else converted into `spare`, which has
-  // padded_width() floats.
-  PYSCENE_INLINE const float* get(int64_t row, float* spare) const {
-    if (in_place()) return matrix_.as<float>() + matrix_.offset(row, 0);
-    convert(row, spare);
-    return spare;
+  // Points to each listed row: where it lies if it is fit to use there, else to a copy in `spare`,
+  // which has padded_width() floats for each.
+  PYSCENE_INLINE void get(const int32_t* rows, int count, float* spare, const float** found) const {
+    if (matrix_.dtype != Dtype::float32 || matrix_.stride[1] != 1)
+      return convert(rows, count, spare, found);
+    for (int i = 0; i < count; ++i) found[i] = matrix_.as<float>() + matrix_.offset(rows[i], 0);
   }
 
-  bool in_place() const { return matrix_.dtype == Dtype::float32 && matrix_.stride[1] == 1; }
+  const float* get(int64_t row, float* spare) const {
+    const int32_t first = 0;
+    const float* found;
+    from(row).get(&first, 1, spare, &found);
+    return found;
+  }
+
   bool dense() const { return matrix_.stride[1] == 1 && matrix_.stride[0] == width(); }
 
   char* address(int64_t row) const {
@@ -126,13 +139,20 @@ class Rows {
   }
 
  private:
-  void convert(int64_t row, float* to) const {
-    with_type(matrix_.dtype, [&](auto type) {
+  __attribute__((noinline)) void convert(const int32_t* rows, int count, float* to,
+                                         const float** found) const {
+    const int64_t width = this->width(), padded = padded_width();
+    with_type(matrix_.dtype, [&, matrix = matrix_](auto type) {
       using Type = decltype(type);
-      const auto* from = matrix_.as<typename Type::Element>() + matrix_.offset(row, 0);
-      const int64_t stride = matrix_.stride[1];
-      for_each_vector(width(), [&](int64_t at, int n) {
-        store(to + at, read<Type>(from + at * stride, n, stride));
+      with_stride(matrix.stride[1], [&](auto stride) {
+        for (int i = 0; i < count; ++i) {
+          const auto* from = matrix.as<typename Type::Element>() + matrix.offset(rows[i], 0);
+          float* copy = to + i * padded;
+          for_each_vector(width, [=](int64_t at, int n) {
+            store(copy + at, read<Type>(from + at * stride, n, stride));
+          });
+          found[i] = copy;
+        }
       });
     });
   }

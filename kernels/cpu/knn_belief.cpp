@@ -54,7 +54,8 @@ class Vote {
     const int64_t count = found.count;
     heights_.resize(count + kLanes);
     if (problem_.has_heights)
-      gather_reals(problem_.key_heights, found.rows, count, heights_.data());
+      gather(
+          problem_.key_heights, count, [&](int64_t i) { return found.rows[i]; }, heights_.data());
 
     const auto least = [&] {
       store(values + count, splat(kInfinity));

@@ -224,7 +224,7 @@ class Block {
   void read_planes(int64_t first) {
     const int64_t step = problem_.image.stride[2], width = problem_.image.size[3];
     const int64_t pace = ceil_div(width * sizeof(Element), ceil_div(width, kLanes));
-    const auto sum_columns = [&](auto stride) {
+    with_stride(problem_.image.stride[3], [&](auto stride) {
       for_each_strip(first, [&](const Element* rows, int64_t count, Floats* line,
                                 bool fresh) __attribute__((always_inline)) {
         Lookahead ahead{uintptr_t(rows + count * step) + kLeadBytes, pace};
@@ -238,11 +238,7 @@ class Block {
           line[x] = sum;
         });
       });
-    };
-    if (problem_.image.stride[3] == 1)
-      sum_columns(std::integral_constant<int, 1>{});
-    else
-      sum_columns(problem_.image.stride[3]);
+    });
 
     const int64_t vectors = grid_.vectors;
     for_each_block(first, [&](const Floats* block, int n, Floats* pieces, const int32_t* bands) {

@@ -28,6 +28,15 @@ if _forced := os.environ.get("PYSCENE_VECTOR_LEVEL"):
     _C.use_backend(_levels[_forced])
 
 
+def on_one_device(*arguments: object) -> None:
+    """For fake kernels, which torch also calls when just one argument is a meta tensor."""
+    devices = {str(each.device) for each in arguments if isinstance(each, torch.Tensor)}
+    if len(devices) > 1:
+        raise ValueError(
+            f"arguments are on {' and '.join(sorted(devices))}; put them on one device"
+        )
+
+
 @dataclass(frozen=True)
 class BuildInfo:
     vector_level: str

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
-from pyscene.ops.extension import operators
+from pyscene.ops.extension import on_one_device, operators
 
 
 def pairwise_hinge_loss(
@@ -47,6 +47,7 @@ def pairwise_hinge_loss(
 def _fake(
     embeddings: Tensor, labels: Tensor, tau: float, mean: bool, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
+    on_one_device(embeddings, labels)
     rows, width = embeddings.shape
     loss = embeddings.new_empty((), dtype=torch.float32)
     return loss, loss.new_empty(rows if with_gradient else 0, width)

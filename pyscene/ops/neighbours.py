@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like, optional_tensor
-from pyscene.ops.extension import library, operators
+from pyscene.ops.extension import library, on_one_device, operators
 
 
 def knn(queries: Array, keys: Array, k: int) -> tuple[Array, Array]:
@@ -95,10 +95,12 @@ library.impl("knn_belief", torch.library.fallthrough_kernel, "Autograd")
 
 @torch.library.register_fake("pyscene::knn")
 def _fake_knn(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    on_one_device(queries, keys)
     shape = queries.shape[0], torch.sym_min(k, keys.shape[0])
     return queries.new_empty(shape, dtype=torch.float32), queries.new_empty(shape, dtype=torch.long)
 
 
 @torch.library.register_fake("pyscene::knn_belief")
-def _fake_belief(queries: Tensor, keys: Tensor, labels: Tensor, classes: int, *_: Any) -> Tensor:
+def _fake_belief(queries: Tensor, keys: Tensor, labels: Tensor, classes: int, *rest: Any) -> Tensor:
+    on_one_device(queries, keys, labels, *rest)
     return queries.new_empty((*queries.shape[:-1], classes), dtype=torch.float32)

@@ -56,6 +56,11 @@ def test_wide_embeddings(backend):
     check(backend, on_a_grid(n, d), torch.randint(3, (n,)))
 
 
+def test_more_rows_than_one_band(backend):
+    n = backend.size(2200, 200)
+    check(backend, on_a_grid(n, 2), torch.randint(-1, 30, (n,)))
+
+
 def test_a_large_common_offset(backend):
     check(backend, on_a_grid(70, 16) + 4096, torch.randint(3, (70,)))
 

@@ -89,32 +89,30 @@ class Candidates {
     }
   }
 
-  int list_run(int64_t run, int32_t* rows) const {
+  int list_run(int64_t run, int32_t* rows) {
     const int64_t first = run * kRun, last = std::min(first + kRun, size_);
     auto piece = std::partition_point(pieces_.begin(), pieces_.end(),
                                       [&](const Piece& piece) { return piece.end <= first; });
     for (int64_t at = first; at < last; ++piece) {
-      const int64_t stop = std::min(piece->end, last);
-      std::iota(rows + (at - first), rows + (stop - first),
-                int32_t(at + piece->row_minus_position));
-      at = stop;
+      const int64_t count = std::min(piece->end, last) - at, start = at + piece->row_minus_position;
+      const auto row = [=](int64_t i) { return start + i; };
+      std::iota(rows + (at - first), rows + (at - first) + count, int32_t(start));
+      if (vote_) gather(vote_->key_labels, count, row, labels_ + (at - first));
+      if (vote_ && vote_->has_heights)
+        gather(vote_->key_heights, count, row, heights_ + (at - first));
+      at += count;
     }
     return last - first;
   }
 
   int keep_voters(int32_t* rows, int count) const {
-    const KnnBelief& vote = *vote_;
-    int64_t labels[kRun];
-    float heights[kRun] = {};
-    gather_integers(vote.key_labels, rows, count, labels);
-    if (vote.has_heights) gather_reals(vote.key_heights, rows, count, heights);
     const auto votes = [&](int i) {
-      return (labels[i] != kUnlabelled) & (std::abs(heights[i]) <= kLargest);
+      return (labels_[i] != kUnlabelled) & (std::abs(heights_[i]) <= kLargest);
     };
 
     int valid = 0, voters = 0;
     for (int i = 0; i < count; ++i)
-      valid += valid_label(labels[i], vote.num_classes), voters += votes(i);
+      valid += valid_label(labels_[i], vote_->num_classes), voters += votes(i);
     if (valid < count) throw std::invalid_argument(PYSCENE_BAD_KEY_LABEL);
     for (int i = 0, kept = 0; voters < count && i < count; kept += votes(i++)) rows[kept] = rows[i];
     return voters;
@@ -125,6 +123,8 @@ class Candidates {
   std::vector<std::pair<int64_t, int64_t>> ranges_;
   std::vector<Piece> pieces_;
   int64_t size_ = 0, runs_ = 0, step_ = 0, next_ = 0, end_ = 0;
+  int64_t labels_[kRun];  // of the run that was listed last
+  float heights_[kRun] = {};
 };
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -48,9 +48,9 @@ PYSCENE_INLINE void measure(const float* const* queries, const float* const* key
   transpose<Queries>(squares);
 }
 
-// Calls body(at, group, ahead) for each kLanes of the listed rows; the last group repeats its last
-// row. The body should fetch `passes` times for each vector of each row. `spare` has room for a
-// group of padded rows.
+// Calls body(at, group, ahead) for each kLanes of the listed rows; the last group is filled up with
+// its first row. The body should fetch `passes` times for each vector of each row. `spare` has room
+// for a group of padded rows.
 template <typename Body>
 PYSCENE_INLINE void for_each_group(const Rows& matrix, const int32_t* rows, int64_t count,
                                    int64_t passes, float* spare, Body body) {
@@ -66,12 +66,12 @@ PYSCENE_INLINE void for_each_group(const Rows& matrix, const int32_t* rows, int6
                            std::min<int64_t>(line * kCacheLine, bytes - 1));
 
     const float* group[kLanes];
-    if (matrix.in_place() && at + kLanes <= count)
-      for (int i = 0; i < kLanes; ++i)
-        group[i] = reinterpret_cast<float*>(matrix.address(rows[at + i]));
-    else
-      for (int i = 0; i < kLanes; ++i)
-        group[i] = at + i < count ? matrix.get(rows[at + i], spare + i * padded) : group[i - 1];
+    if (at + kLanes <= count) {
+      matrix.get(rows + at, kLanes, spare, group);
+    } else {
+      matrix.get(rows + at, count - at, spare, group);
+      std::fill(group + (count - at), group + kLanes, group[0]);
+    }
     body(at, group, Lookahead{uintptr_t(matrix.address(rows[next])), stretch ? step : 0});
   }
 }

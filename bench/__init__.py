@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench --help` times the operators; see docs/benchmarks.md."""
