@@ -15,9 +15,9 @@ constexpr int kSurveyThreads = 1024;
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kSlice = 2;  // the chunks of the gradient that a warp can hold
-// The products give a squared distance to within about 2⁻²¹ of the two squared norms, so those may
+// The products give a squared distance to within about 2⁻²² of the two squared norms, so those may
 // exceed it only so many times.
-constexpr float kMostCancellation = 128;
+constexpr float kMostCancellation = 32;
 
 struct Workspace {
   int64_t rows, width;  // padded to whole chunks
@@ -82,6 +82,12 @@ __global__ void __launch_bounds__(kChunk* kQuad) pack(Hinge problem, Workspace w
   work.norms[row] = norm / *work.frame.scale / *work.frame.scale;
 }
 
+// Tensor cores truncate where they should round, so long sums are left to the float32 units.
+PYSCENE_DEVICE void add_scaled(Square& sums, float factor, const Square& part) {
+#pragma unroll
+  for (int i = 0; i < 32; ++i) sums[i / 8][i % 8] += factor * part[i / 8][i % 8];
+}
+
 // A warp's 32 rows, and its slice of their gradient.
 class Rows {
  public:
@@ -98,25 +104,26 @@ class Rows {
   PYSCENE_DEVICE void meet(int64_t others) {
     Square products = {};
     for (int chunk = 0; chunk < work_.frame.chunks; ++chunk) {
+      Square part = {};
       const Operand high = left_operand(work_.left[0].at(chunk, first_));
       const Operand their_high = right_operand(work_.right[0].at(chunk, others));
-      add_product(products, left_operand(work_.left[1].at(chunk, first_)), their_high);
-      add_product(products, high, right_operand(work_.right[1].at(chunk, others)));
-      add_product(products, high, their_high);
+      add_product(part, left_operand(work_.left[1].at(chunk, first_)), their_high);
+      add_product(part, high, right_operand(work_.right[1].at(chunk, others)));
+      add_product(part, high, their_high);
+      add_scaled(products, 1, part);
     }
     Operand signs;
     const uint32_t unsettled = apply_hinge(products, others, signs);
 #pragma unroll
     for (int s = 0; s < kSlice; ++s) {
       if (!holds(s)) continue;
-      // Tensor cores truncate, so the long sum is left to the float32 units.
+
       Square pulls = {};
       add_product(pulls, signs,
                   right_operand(work_.transposed[1].at(others / kChunk, slice_start(s))));
       add_product(pulls, signs,
                   right_operand(work_.transposed[0].at(others / kChunk, slice_start(s))));
-#pragma unroll
-      for (int i = 0; i < 32; ++i) gradient_[s][i / 8][i % 8] -= unit_ * pulls[i / 8][i % 8];
+      add_scaled(gradient_[s], -unit_, pulls);
     }
     if (__any_sync(kAllLanes, unsettled)) settle(unsettled, others);
   }
@@ -154,7 +161,7 @@ class Rows {
   PYSCENE_DEVICE uint32_t apply_hinge(const Square& products, int64_t others, Operand& signs) {
     const auto their_labels = load<8>(work_.labels + others + square_column());
     const Eight their_norms = load<8>(work_.norms + others + square_column());
-    const float epsilon = 0x1p-19f + work_.width * 0x1p-24f;
+    const float epsilon = 0x1p-19f + work_.width * 0x1p-28f;
     const float subnormals = work_.width * 0x1p-6f * unit_ * unit_;  // their rounding, as a norm
     uint32_t unsettled = 0;
     float loss = 0;

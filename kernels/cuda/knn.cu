@@ -5,6 +5,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/search/filter.cuh"
 #include "kernels/cuda/search/nearest.cuh"
+#include "kernels/cuda/search/pack.cuh"
 
 namespace pyscene::cuda {
 
@@ -87,7 +88,8 @@ void search(const Problem& problem, int64_t most_candidates, Context& context) {
       round.queries = lesser<int64_t>(largest.queries, queries - round.first_query);
       with_type(problem.search.keys.dtype, [&](auto element) {
         using T = decltype(element);
-        filter<T>(problem, round, context);
+        pack<T>(problem, round, context);
+        filter(round, context);
         const bool in_fours =
             lies_in_fours<T>(problem.search.queries, 2) && lies_in_fours<T>(problem.search.keys, 1);
         launch(in_fours ? answer<T, true, Problem> : answer<T, false, Problem>,

@@ -3,8 +3,7 @@
 // A warp is eight quads of four lanes. In a square, quad g holds rows g, g + 8, g + 16 and g + 24,
 // and its lane t holds columns 8t to 8t + 7. A dot product does not care in which order it meets
 // the features, so lane t holds the same eight of each operand row. So an operand is four plain
-// 16-byte loads, and one product's result can be the next one's left operand without leaving its
-// lane.
+// 16-byte loads, and one product's result can be the next one's left operand where it lies.
 #pragma once
 
 #include "kernels/cuda/elements.cuh"

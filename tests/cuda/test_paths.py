@@ -49,12 +49,12 @@ def test_search(backend, card, q, n, d, k):
 
 
 def test_float16_errors_that_all_point_one_way(backend):
-    """The neighbour meets the features that round down, and its rival those that round up."""
+    """The neighbour meets the features that round down, and its rivals those that round up."""
     down, up = torch.full((32,), 1 + 2**-11 - 2**-20), torch.full((32,), 1 + 2**-11 + 2**-20)
-    query, keys = torch.zeros(65), torch.zeros(2, 65)
+    query, keys = torch.zeros(65), torch.zeros(3, 65)
     query[:32] = keys[0, :32] = down
-    query[32:64] = keys[1, 32:64] = up
-    keys[1, 64] = 2**-5
+    query[32:64] = keys[1:, 32:64] = up
+    keys[1:, 64] = torch.tensor([2**-5, 2**-4])  # two rivals, so that the cut lies close
     _, indices = backend(ops.knn, torch.stack([query, -query]), keys, 1)  # centred as they are
     assert indices[0].item() == 0
 
@@ -125,12 +125,12 @@ def test_hinge(backend, card, n, d):
     hinge.check(backend, hinge.on_a_grid(n, d), torch.randint(-1, 4, (n,)))
 
 
-def test_hinge_needs_both_halves_of_each_value(backend):
+def test_hinge_of_values_that_float16_cannot_hold(backend):
     """With so large a tau, no pair is near the hinge."""
     hinge.check(backend, torch.randn(100, 40), torch.randint(3, (100,)), tau=1e3)
 
 
-@pytest.mark.parametrize("apart", [3, 10, 1000])
+@pytest.mark.parametrize("apart", [3, 10, 40, 1000])
 def test_hinge_of_clusters_far_from_their_centre(backend, apart):
     labels = torch.arange(90) % 6
     centres = apart * torch.eye(70)[labels // 2]

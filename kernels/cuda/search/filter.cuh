@@ -8,67 +8,16 @@
 // Keys fall into groups by position modulo the number of groups, so that look-alikes that lie side
 // by side are parted. A first sweep finds each group's best floor. k keys are at least as good as
 // the k-th best of those, so a second sweep need only list the ceilings that reach it. Neither
-// sweep keeps a heap or waits for another block, and so both split the keys as finely as fills the
-// card.
+// sweep keeps a heap or waits for another block, so both split the keys until the card is full.
 #pragma once
 
 #include "kernels/cuda/search/round.cuh"
 
 namespace pyscene::cuda {
 
-constexpr int kSurveyThreads = 1024;
-constexpr int kPackThreads = kTile * kQuad;
 constexpr int kSweepThreads = 256;  // 4×2 warps, each with 32 queries and 64 keys
 constexpr int kCutThreads = 128;
 constexpr int kStages = 3;  // of 16 KB each
-
-template <typename T, typename Problem>
-__global__ void __launch_bounds__(kSurveyThreads, 1) survey(Problem problem, Round round) {
-  const int64_t image = round.first_image + blockIdx.x;
-  if (blockIdx.y == 0) return round.positions[blockIdx.x].merge(problem, image);
-  const Span stretch = sample_stretch(round.queries);
-  const bool present = stretch.start < stretch.stop;
-  round.frames[blockIdx.x].fit(
-      Row<T>(present, problem.search.queries, image, round.first_query + stretch.start), present);
-}
-
-// A block packs one tile, of queries or else of keys.
-template <typename T, typename Problem>
-__global__ void __launch_bounds__(kPackThreads) pack(Problem problem, Round round) {
-  const int image = blockIdx.y;
-  const Frame frame = round.frames[image];
-  const float width = problem.search.keys.size[1];
-  const float epsilon = 0x1p-10f + 0x1p-14f + width * 0x1p-20f;
-  const int query = blockIdx.x * kTile + threadIdx.x / kQuad, position = query - round.query_room;
-  const bool leads = lane() % kQuad == 0;
-
-  if (position < 0) {
-    const bool present = query < round.queries;
-    const Row<T> row(present, problem.search.queries, round.first_image + image,
-                     round.first_query + query);
-    const float norm = frame.map(row, [&](int chunk, const Eight&, const Eight& mapped) {
-      round.packed_queries.put_left(chunk, image * round.query_room + query, to_piece(mapped));
-    });
-    if (present && leads)
-      round.margins[round.index(image, query)] = epsilon * norm + width * 0x1p-30f;
-  } else if (position / kTile < round.key_tiles(image)) {
-    const Positions positions = round.positions[image];
-    const int key = position < positions.count() ? positions.row(position) : -1;
-    const bool present = key >= 0 && is_candidate(problem, key);
-    const int at = image * round.key_room + position;
-    const Row<T> row(present, problem.search.keys, key);
-    const float norm = frame.map(row, [&](int chunk, const Eight&, const Eight& mapped) {
-      round.packed_keys.put_right(chunk, at, to_piece(mapped));
-    });
-    if (!leads) return;
-    // A key too large for float16 could score anything.
-    const bool counts = present && norm == norm;
-    round.floors[at] = counts ? -(1 + epsilon) / 2 * norm : -INFINITY;
-    round.ceilings[at] = !counts           ? -INFINITY
-                         : is_finite(norm) ? -(1 - epsilon) / 2 * norm
-                                           : INFINITY;
-  }
-}
 
 // A sweep's grid is query tiles × splits × images. These are a thread's place in its tile.
 PYSCENE_DEVICE int sweep_query(int i) {
@@ -238,13 +187,9 @@ __global__ void __launch_bounds__(kSweepThreads, 2) list_survivors(Round round) 
   });
 }
 
-template <typename T, typename Problem>
-void filter(const Problem& problem, const Round& round, Context& context) {
+inline void filter(const Round& round, Context& context) {
   const int images = round.images, tiles = ceil_div(round.queries, kTile);
   const int splits = round.splits_within(splits_to_fill(2 * multiprocessors(), tiles * images));
-  launch(survey<T, Problem>, dim3(images, 2), kSurveyThreads, context, problem, round);
-  launch(pack<T, Problem>, dim3((round.query_room + round.key_room) / kTile, images), kPackThreads,
-         context, problem, round);
   launch(bound_groups, dim3(tiles, round.splits, images), kSweepThreads, context, round);
   launch(round.k <= kMostGroups / 4 / kGroupsPerK ? find_cuts<kMostGroups / 4>
                                                   : find_cuts<kMostGroups>,

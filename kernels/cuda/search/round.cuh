@@ -57,8 +57,8 @@ struct Round {
     if (width <= kWidestFilter)
       round.key_room = round_up(lesser<int64_t>(candidates, 1 << 30), kTile);
     // A query whose list overflows measures every key, so there is room for a tight cluster.
-const int cluster = lesser(2048 + round.key_room / 32, 1 << 15);
-round.list_room = lesser<int64_t>(round.key_room, 2 * k + cluster);
+    const int cluster = lesser(2048 + round.key_room / 32, 1 << 15);
+    round.list_room = lesser<int64_t>(round.key_room, 2 * k + cluster);
     round.pair_room = greater<int64_t>(kPairsOnChip, lesser<int64_t>(2 * k, search.keys.size[0]));
     const bool pairs_on_chip = round.pair_room == kPairsOnChip;
     const int64_t groups = round_up(std::clamp<int64_t>(kGroupsPerK * k, 1, kMostGroups), kTile);
