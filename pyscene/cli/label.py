@@ -16,7 +16,6 @@ from pyscene.data.parallel import in_batches
 from pyscene.data.writers import FORMATS, Job, plan
 from pyscene.errors import InputError
 
-
 Format = Literal["png", "cvat", "coco", "labelme"]
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 
 from pyscene.data import open_dataset, palette, write_mask
 from pyscene.errors import InputError
@@ -162,6 +163,7 @@ def test_names_meet_their_ids(tmp_path, ids, table, options, expected):
     [
         ([bands(0, 1, 2)], "a\nb", {}, "classes.txt: names 2 classes.*--unlabelled 0"),
         ([bands(0, 1, 2)], "a\nb\nc", {"unlabelled": 0}, "'a' could be id 0 or id 1"),
+        ([bands(0, 1, 3)], "a\nb\nc", {}, "ids run from 0 to 3"),
         ([bands(0, 9)], "0 a\n1 b", {}, r"0\.png: has id 9, which .*classes\.txt"),
         ([bands(RED, WHITE)], COLOR_TABLE, {}, r"0\.png: has colour #ffffff"),
         ([bands(RED, GREEN)], "a\nb", {}, "which colour is which class"),
@@ -282,6 +284,15 @@ def test_written_masks_read_back_unchanged(tmp_path, count, mode, ids):
     data = open_dataset(tmp_path)
     assert (data.classes, data.colors) == (classes, colors)
     np.testing.assert_array_equal(data[0].labels, labels)
+
+
+def test_a_written_mask_whose_palette_an_editor_packed(tmp_path):
+    path = write(tmp_path, {"images/a.jpg": None}) / "masks/a.png"
+    write_mask(path, bands(0, 2), ["x", "y", "z"], [RED, GREEN, BLUE])
+    with Image.open(path) as mask:
+        (info := PngInfo()).add_text("pyscene", mask.info["pyscene"])
+    paletted(bands(0, 1), [RED, BLUE]).save(path, pnginfo=info)
+    assert band_names(open_dataset(tmp_path), count=2) == ["x", "z"]
 
 
 def test_masks_from_a_model_that_gained_a_class_and_from_another(tmp_path):
