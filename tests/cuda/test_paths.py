@@ -155,3 +155,15 @@ def test_hinge_with_outliers(backend, rows):
 )
 def test_pool(backend, dtype, shape, layout):
     pool.check(backend, torch.randn(shape).to(dtype).contiguous(memory_format=layout), 3)
+
+
+@pytest.mark.parametrize("offset", [1, 2, 4])
+def test_dense_arrays_that_start_off_their_alignment(backend, dtype, offset):
+    def shifted(x):
+        return x.new_empty(offset + x.numel(), dtype=dtype)[offset:].view(x.shape).copy_(x)
+
+    aligned = torch.randn(40, 8).to(dtype)
+    knn.check(backend, aligned, shifted(torch.randn(40, 8)), 3)
+    knn.check(backend, shifted(torch.randn(40, 8)), aligned, 3)
+    hinge.check(backend, shifted(hinge.on_a_grid(40, 8)), torch.randint(3, (40,)))
+    pool.check(backend, shifted(torch.randn(2, 4, 4, 8)), 2)
