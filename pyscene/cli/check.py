@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Exit, Option
 
 from pyscene.cli import options
-from pyscene.cli.terminal import err, plural, report, report_classes, report_facts
+from pyscene.cli.terminal import err, report, report_classes, report_facts
 from pyscene.data import Dataset
+from pyscene.data.names import plural
 from pyscene.data.opening import choose_split, read_dataset
 from pyscene.data.sheet import draw_dataset
 from pyscene.data.survey import Survey, survey

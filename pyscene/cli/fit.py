@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 import pyscene
 from pyscene.cli import options
-from pyscene.cli.terminal import plural, report, say
+from pyscene.cli.terminal import report, say
+from pyscene.data.names import plural
 from pyscene.data.opening import open_for
 from pyscene.errors import InputError
 

@@ -10,8 +10,9 @@ from typer import Argument, Exit, Option
 
 import pyscene
 from pyscene.cli.options import Device, Model, check_writable, save_picture
-from pyscene.cli.terminal import complain, err, plural, say
+from pyscene.cli.terminal import complain, err, say
 from pyscene.data import read_image
+from pyscene.data.names import plural
 from pyscene.data.parallel import in_batches
 from pyscene.data.writers import FORMATS, Job, plan
 from pyscene.errors import InputError

@@ -41,7 +41,3 @@ def report_facts(facts: dict[str, str]) -> None:
     width = max(map(len, facts)) + 2
     for title, value in facts.items():
         out.print(Text.assemble((title.ljust(width), "bold"), printable(value)), soft_wrap=True)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

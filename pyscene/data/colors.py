@@ -2,6 +2,7 @@
 
 import colorsys
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 Color = tuple[int, int, int]
@@ -18,6 +19,7 @@ def to_hex(color: Color) -> str:
     return "#" + bytes(color).hex()
 
 
+_ALIKE = 60  # a distance in RGB
 _DISTINCT = (
     "e6403c 2f7de1 3db54a ffc61e 9b51e0 18c5d6 ff8324 f25cc1 a8dc28 0f857a "
     "9c5a2b c7b3ff 8f1440 9af0c4 23338f ffc9a3 7d7f14 ffa3b5 8ea6b8 fff59a"
@@ -85,7 +87,7 @@ def palette(n: int, taken: Iterable[Sequence[int]] = ()) -> tuple[Color, ...]:
     """`n` colours that differ from each other and from those `taken`."""
     used = {tuple(color) for color in taken}
     colors: list[Color] = []
-    for color in _candidates():
+    for color in _candidates(used.copy()):
         if len(colors) == n:
             break
         if color not in used:
@@ -106,8 +108,10 @@ def class_colors(classes: Sequence[str], given: Sequence[Color | None] = ()) -> 
     return tuple(colors.get(index) or next(spare) for index in range(len(classes)))
 
 
-def _candidates() -> Iterator[Color]:
-    yield from map(from_hex, _DISTINCT.split())
+def _candidates(taken: set[tuple[int, ...]]) -> Iterator[Color]:
+    for color in map(from_hex, _DISTINCT.split()):
+        if all(math.dist(color, other) > _ALIKE for other in taken):
+            yield color
     for step in itertools.count(1):  # irrational strides spread evenly and never repeat
         hue, saturation, value = (step * stride % 1 for stride in (0.618034, 0.754878, 0.569840))
         rgb = colorsys.hsv_to_rgb(hue, 0.4 + 0.6 * saturation, 0.5 + 0.5 * value)

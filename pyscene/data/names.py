@@ -1,4 +1,4 @@
-"""Class names: how they are tidied, compared and shown."""
+"""Names: how they are tidied, compared and shown."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -29,3 +29,7 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:
 def printable(text: object) -> str:
     """Text with control characters spelled out, so that a name cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,7 +10,7 @@ from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
 from pyscene.data.layouts import READERS, folders
 from pyscene.data.log import log
-from pyscene.data.names import BACKGROUND, match_classes
+from pyscene.data.names import BACKGROUND, match_classes, plural
 from pyscene.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS
 from pyscene.data.source import Source
 from pyscene.data.splits import split_of
@@ -90,7 +90,7 @@ def open_for(purpose: Purpose, path: StrPath, split: str | None = None, **option
     data = read_dataset(path, split, **options)
     _log_notes(data)
     data, which = (data, f"the {split} split") if split else choose_split(data, purpose)
-    log.info("Using %s of %s (%s): %d images.", which, path, data.layout, len(data))
+    log.info("Using %s of %s (%s): %s.", which, path, data.layout, plural(len(data), "image"))
     return data
 
 

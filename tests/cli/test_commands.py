@@ -98,6 +98,16 @@ def test_fit_then_evaluate(run, tmp_path, export):
     assert (list(scores["per_class"]), scores["remembered"]) == (["sky", "ground", "ball"], [])
 
 
+def test_fit_learns_from_strokes_one_pixel_wide(run, tmp_path, export):
+    write(tmp_path / "d", {"classes.txt": "sky\nground\nball"})
+    for index, (image, labels) in enumerate(landscapes(12)):
+        strokes = np.full(labels.shape, 255, np.uint8)
+        strokes[:, [13, 31, 49]] = labels[:, [13, 31, 49]]
+        write(tmp_path / "d", {f"images/{index}.png": image, f"masks/{index}.png": strokes})
+    assert run("fit", "d", "-o", "m", *QUICK).status == 0
+    assert json.loads(run("evaluate", export, "-m", "m", "--json").out)["class_accuracy"] > 0.7
+
+
 def test_fit_resumes_from_its_checkpoint(run, tmp_path, export, model_file, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

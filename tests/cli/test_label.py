@@ -7,6 +7,7 @@ from PIL import Image
 
 import pyscene
 from tests.data.make import named, photo, write
+from tests.scenes import landscapes
 
 
 def listing(folder):
@@ -83,3 +84,13 @@ def test_a_mistake_in_a_real_process_is_one_line(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == f"error: {tmp_path}/a.jpg: no such file or folder\n"
+
+
+def test_a_24_megapixel_photo_is_seen_at_the_models_scale(run, model_file):
+    ((image, labels),) = landscapes(1, seed=9)
+    wide = np.pad(image, ((0, 0), (0, 32), (0, 0)), "reflect")
+    Image.fromarray(wide).resize((6000, 4000), Image.Resampling.NEAREST).save("a.jpg")
+    assert run("label", "a.jpg", "-o", "out", "-m", model_file).status == 0
+    mask = Image.open("out/a.png")
+    assert mask.size == (6000, 4000)
+    assert (np.asarray(mask.resize((96, 64)))[:, :64] == labels).mean() > 0.8
