@@ -1,6 +1,8 @@
 // Reading and writing the three float types as vectors of float32.
 #pragma once
 
+#include <array>
+
 #include "kernels/cpu/simd.h"
 
 namespace pyscene::PYSCENE_LEVEL {
@@ -161,17 +163,24 @@ class Rows {
   int element_bytes_;
 };
 
-// Sets `centre` (padded_width() floats) near the middle of the listed rows, from a sample of them.
-// Values that are not finite count as 0.
+// Sets `centre` (padded_width() floats) near the middle of the listed rows: the mean of some
+// medians of three, which a stray row does not move. `spare` has room for three padded rows.
 inline void find_centre(const Rows& matrix, const int32_t* rows, int64_t count, float* centre,
                         float* spare) {
-  const int64_t samples = std::min<int64_t>(count, 32);
+  const int64_t triples = std::min<int64_t>(ceil_div(count, 6), 16);
   std::fill_n(centre, matrix.padded_width(), 0.f);
-  for (int64_t sample = 0; sample < samples; ++sample) {
-    const float* row = matrix.get(rows[sample * count / samples], spare);
+  for (int64_t i = 0; i < triples; ++i) {
+    int32_t picks[3];
+    for (int j = 0; j < 3; ++j) picks[j] = rows[(3 * i + j) * count / (3 * triples)];
+    const float* sample[3];
+    matrix.get(picks, 3, spare, sample);
     for_each_vector(matrix.width(), [&](int64_t at, int n) {
-      const Floats x = read<Float32>(row + at, n);
-      store(centre + at, load(centre + at) + (abs(x) <= kLargest ? x : Floats{}) * (1.f / samples));
+      const auto [a, b, c] =
+          std::array{read<Float32>(sample[0] + at, n), read<Float32>(sample[1] + at, n),
+                     read<Float32>(sample[2] + at, n)};
+      const Floats median = max(min(a, b), min(max(a, b), c));
+      store(centre + at,
+            load(centre + at) + (abs(median) <= kLargest ? median : Floats{}) * (1.f / triples));
     });
   }
 }

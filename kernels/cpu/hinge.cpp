@@ -42,7 +42,7 @@ class Packed {
 
   void fill(const Rows& embeddings, Context& context) {
     const int64_t padded = round_up(width, kLanes), tiles = ceil_div(count, kTile);
-    const Buffer<float> centre(2 * padded);
+    const Buffer<float> centre(4 * padded);
     find_centre(embeddings, rows.data(), count, centre, centre + padded);
     share(context, ceil_div(tiles, kTilesInTask), 0.5 * count * width, [&](Tasks& tasks) {
       const Buffer<float> spare(kTile * padded);

@@ -1,8 +1,12 @@
 """Inputs that the operators' tests share."""
 
 import torch
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
+seeded = settings(
+    max_examples=40, deadline=None, derandomize=True, suppress_health_check=HealthCheck
+)
 seeds = st.integers(0, 2**32)
 dtypes = st.sampled_from([torch.float32, torch.float16, torch.bfloat16])
 

@@ -4,14 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 from pyscene import _C, ops
-
-settings.register_profile(
-    "operators", max_examples=40, deadline=None, derandomize=True, suppress_health_check=HealthCheck
-)
-settings.load_profile("operators")
 
 LEVELS = dict(_C.cpu_levels())
 NO_GPU = pytest.mark.skipif(not ops.runs_on("cuda"), reason="needs a GPU and the CUDA kernels")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pyscene import ops
 from pyscene.ops import reference
-from tests.ops.cases import dtypes, layouts, same_bits, seeds, sizes
+from tests.ops.cases import dtypes, layouts, same_bits, seeded, seeds, sizes
 
 
 def with_gradient(loss_function):
@@ -36,6 +36,7 @@ def on_a_grid(n, d):
     return (torch.randn(n, d) * (0.75 / max(d, 1)) ** 0.5 * 64).round() / 64
 
 
+@seeded
 @given(st.data(), seeds, dtypes, layouts, st.sampled_from(["sum", "mean"]), st.integers(1, 12))
 def test_any_shape_type_and_strides(backend, data, seed, dtype, layout, reduction, quarters):
     torch.manual_seed(seed)
@@ -63,6 +64,12 @@ def test_more_rows_than_one_band(backend):
 
 def test_a_large_common_offset(backend):
     check(backend, on_a_grid(70, 16) + 4096, torch.randint(3, (70,)))
+
+
+def test_one_stray_row_costs_the_others_no_accuracy(backend):
+    embeddings, labels = on_a_grid(40, 16), torch.randint(3, (40,))
+    embeddings[0], labels[0] = 1e8, 3
+    check(backend, embeddings, labels)
 
 
 def test_squares_that_overflow_float16(backend):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pyscene import ops
 from pyscene.ops import reference
-from tests.ops.cases import dtypes, layouts, same_bits, seeds, sizes
+from tests.ops.cases import dtypes, layouts, same_bits, seeded, seeds, sizes
 
 
 def check(backend, queries, keys, k):
@@ -20,6 +20,7 @@ def check(backend, queries, keys, k):
     assert (distances.diff() >= 0).all()
 
 
+@seeded
 @given(st.data(), seeds, dtypes, layouts, layouts)
 def test_any_shape_type_and_strides(backend, data, seed, dtype, query_layout, key_layout):
     torch.manual_seed(seed)
@@ -57,6 +58,7 @@ def test_hard_data(backend, kind):
     check(backend, rows[-q:], rows[:n], 10)
 
 
+@seeded
 @given(seeds, sizes(200), st.sampled_from(list(HARD)), st.floats(-4, 0))
 def test_the_filter_drops_no_neighbour(backend, seed, width, kind, log_scale):
     """A query alone is not filtered on the CPU, so there the two answers come by different ways."""

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pyscene import ops
 from pyscene.ops import reference
-from tests.ops.cases import dtypes, layouts, same_bits, seeds, sizes
+from tests.ops.cases import dtypes, layouts, same_bits, seeded, seeds, sizes
 
 CLASSES = 7
 
@@ -37,6 +37,7 @@ def check(backend, arguments):
     return belief
 
 
+@seeded
 @given(st.data(), seeds, dtypes, dtypes, layouts, st.booleans(), st.floats(0, 20), st.floats(0, 20))
 def test_any_shape_type_and_strides(
     backend, data, seed, dtype, height_type, layout, heights, alpha, gamma
@@ -82,6 +83,7 @@ def test_equations_5_and_6_by_hand(backend):
     torch.testing.assert_close(belief, expected)
 
 
+@seeded
 @given(st.data(), seeds, st.integers(1, 3), st.integers(0, 12), layouts)
 def test_each_image_searches_its_own_ranges(backend, data, seed, images, count, layout):
     torch.manual_seed(seed)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pyscene import ops
 from pyscene.ops import reference
-from tests.ops.cases import dtypes, layouts, same_bits, seeds, sizes
+from tests.ops.cases import dtypes, layouts, same_bits, seeded, seeds, sizes
 
 
 def channels_last(x):
@@ -40,6 +40,7 @@ def check(backend, features, levels, layout=lambda x: x):
 
 
 @pytest.mark.parametrize("layouts", [layouts, st.just(channels_last)], ids=["planar", "last"])
+@seeded
 @given(st.data(), seeds, dtypes, st.integers(1, 4), layouts)
 def test_any_shape_type_and_strides(backend, layouts, data, seed, dtype, levels, upstream_layout):
     torch.manual_seed(seed)

@@ -135,7 +135,7 @@ class FilteredScan : Scan {
     do {
       const int64_t keys = candidates.take(chunk_, plan_.chunk);
       if (!started) {
-        find_centre(keys_, chunk_, keys, centre_, spare_query_);
+        find_centre(keys_, chunk_, keys, centre_, spare_keys_);
         round_queries(queries, first, count);
       }
       round_keys(keys);
