@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=0.3, help="for each contender")
-    parser.add_argument("--count", type=int, default=30, help="of random searches")
+    parser.add_argument("--count", type=int, default=24, help="of random searches")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="new each run")
     parser.add_argument("--skip", nargs="+", default=[], metavar="WORD", help="peers so named")
     parser.add_argument("--out", type=Path, default=Path("out/bench"), help="gets .json and .svg")
@@ -57,11 +57,10 @@ def main() -> None:
 
     results = report.Results(machine.describe(options.device), options.seed, [])
     for suite, name, case in cases:
-        skip, seconds = options.skip, options.seconds
-        if suite == "random":
-            seconds /= 5
-            if case.family == "pool":  # which would be compiled anew for every shape
-                skip = [*skip, "compiled"]
+        seconds = options.seconds / (5 if suite == "random" else 1)
+        # Pooling would be compiled anew for every shape, and a large case's warm-up takes too long.
+        eager_only = suite == "large" or (suite, case.family) == ("random", "pool")
+        skip = [*options.skip, "compiled"] if eager_only else options.skip
         results.rows.append(Runner(options.device, seconds, skip).run(suite, name, case))
         print(report.details(results.rows[-1]), file=sys.stderr)
         results.save(options.out.with_suffix(".json"))

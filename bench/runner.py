@@ -88,5 +88,9 @@ class Runner:
         low, high = np.quantile(times, [0.25, 0.75])
         score = Score(median, (high - low) / median, memory.bytes, agreement)
         if self.device.type == "cuda" and name not in HOST_BOUND and median < 0.01:
-            score.graph_seconds = timing.replayed(call, self.device, self.seconds)
+            try:
+                score.graph_seconds = timing.replayed(call, self.device, self.seconds)
+            except RuntimeError:  # a peer that cannot be captured keeps its eager time
+                if name == OURS:
+                    raise
         return score

@@ -8,9 +8,14 @@ from dataclasses import replace
 from bench.case import Case
 from bench.hinge import Hinge
 from bench.pool import Pool
-from bench.search import Knn, KnnBelief
+from bench.search import DATA, Knn, KnnBelief
 
-DTYPES = ["float32", "float16", "bfloat16"]
+CHOICES = {
+    "dtype": ["float32", "float16", "bfloat16"],
+    "data": list(DATA),
+    "layout": ["contiguous", "channels-last"],
+    "passes": ["forward", "both"],
+}
 PAPER = KnnBelief(Q=1024, N=7168, D=64, k=200)
 POOL = Pool(B=256, C=64, H=32, W=32)
 
@@ -65,10 +70,10 @@ def at_random(count: int, seed: int) -> Iterator[Case]:
                 break
         data = draw.choice(["normal", "normal", "clustered", "farthest-first"])
         yield draw.choice([Knn, KnnBelief])(
-            Q=q, N=n, D=d, k=k, data=data, dtype=draw.choice(DTYPES)
+            Q=q, N=n, D=d, k=k, data=data, dtype=draw.choice(CHOICES["dtype"])
         )
     for _ in range(count // 2):
-        yield Hinge(N=size(32, 8192), D=size(16, 1024), dtype=draw.choice(DTYPES))
+        yield Hinge(N=size(32, 8192), D=size(16, 1024), dtype=draw.choice(CHOICES["dtype"]))
     for _ in range(count // 2):
         while True:
             b, c, h, w = size(1, 256), size(16, 1024), size(7, 128), size(7, 128)
@@ -80,9 +85,9 @@ def at_random(count: int, seed: int) -> Iterator[Case]:
             H=h,
             W=w,
             levels=draw.randint(1, 4),
-            layout=draw.choice(["contiguous", "channels-last"]),
-            passes=draw.choice(["forward", "both"]),
-            dtype=draw.choice(DTYPES),
+            layout=draw.choice(CHOICES["layout"]),
+            passes=draw.choice(CHOICES["passes"]),
+            dtype=draw.choice(CHOICES["dtype"]),
         )
 
 
@@ -92,4 +97,9 @@ def parse(text: str) -> Case:
     kind = {kind.operator: kind for kind in (Knn, KnnBelief, Hinge, Pool)}[operator]
     pairs = (setting.split("=") for setting in settings.split(","))
     values: dict = {name: int(value) if value.isdigit() else value for name, value in pairs}
+    for name, value in values.items():
+        if name in CHOICES and value not in CHOICES[name]:
+            raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}")
+        if name not in CHOICES and (isinstance(value, str) or value < 1):
+            raise ValueError(f"{name} must be a positive whole number")
     return kind(**values)

@@ -64,6 +64,12 @@ def test_a_wrong_result_is_noticed(shape):
     assert work.agreement(wrong) < 1
 
 
+@pytest.mark.parametrize("shape", ["hinge:N=0,D=4", "hinge:N=1e3,D=4", "hinge:N=4,D=4,dtype=int8"])
+def test_a_bad_shape_is_refused(shape):
+    with pytest.raises(ValueError, match="must be"):
+        suites.parse(shape)
+
+
 def test_random_shapes_keep_to_their_limits_and_can_be_typed_back():
     for case in suites.at_random(300, seed=0):
         assert suites.parse(str(case)) == case
