@@ -8,7 +8,7 @@ from typing import Any
 
 from pyscene.errors import InputError
 
-_KINDS: dict[Any, tuple[type, str]] = {
+_KINDS: dict[Any, tuple[Any, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
     float: (numbers.Real, "a number"),

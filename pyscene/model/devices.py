@@ -1,6 +1,7 @@
 """Where a model computes, and in what precision."""
 
 import torch
+from torch import nn
 
 from pyscene import ops
 from pyscene.errors import InputError
@@ -24,6 +25,11 @@ def choose_device(device: Device) -> torch.device:
     if (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch finds no GPU {device}.")
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def move(module: nn.Module, device: torch.device) -> None:
+    """Put a module on a device, in the layout that convolutions are fastest in."""
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

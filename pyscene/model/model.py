@@ -14,7 +14,7 @@ from pyscene.data import Color, Dataset, as_dataset, fingerprint, match_classes,
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model.bank import Bank
-from pyscene.model.devices import Device, choose_device
+from pyscene.model.devices import Device, choose_device, move
 from pyscene.model.file import Contents, write_model
 from pyscene.model.labeller import Beliefs, Labeller, remember
 from pyscene.model.memory import concatenate
@@ -157,7 +157,8 @@ class Model:
     def _labeller(self, device: torch.device) -> Labeller:
         if device not in self._labellers:
             contents = self._contents
-            encoder = contents.encoder.folded().to(device, memory_format=torch.channels_last)
+            encoder = contents.encoder.folded()
+            move(encoder, device)
             bank = Bank(contents.memory, len(self.classes), self.settings, device)
             self._labellers[device] = Labeller(encoder, bank, contents.learned)
         return self._labellers[device]
@@ -178,7 +179,7 @@ class Model:
         multiple = self._contents.encoder.network.multiple
         groups = defaultdict(list)
         for index, (pixels, _) in enumerate(photos):
-            size = working_size(*pixels.shape[1:], self.settings.short_side, multiple)
+            size = working_size(pixels.shape[1:], self.settings.short_side, multiple)
             default = pixels.device if pixels.is_cuda else self.device
             groups[size, choose_device(default if device is None else device)].append(index)
         for (size, place), members in groups.items():

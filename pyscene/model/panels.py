@@ -20,7 +20,7 @@ def draw_maps(pixels: Tensor, maps: Tensor, classes: Sequence[str]) -> Image.Ima
     panels = [("", pixels.permute(1, 2, 0))]
     panels += [(classes[index], (maps[index] * 255).round().byte()) for index in strongest]
 
-    height, width = working_size(*pixels.shape[1:], SHORT_SIDE, 1)
+    height, width = working_size(pixels.shape[1:], SHORT_SIDE, 1)
     across, down = width + GAP, height + CAPTION
     size = min(len(panels), COLUMNS) * across - GAP, -(-len(panels) // COLUMNS) * down
     sheet = Image.new("RGB", size, "white")

@@ -47,4 +47,4 @@ def _read(image: Any) -> Tensor:
     pixels = read_image(image)
     if isinstance(image, np.ndarray) and np.may_share_memory(pixels, image):
         pixels = pixels.copy()
-    return torch.from_numpy(np.require(pixels, requirements="CW")).permute(2, 0, 1)
+    return torch.from_numpy(pixels).permute(2, 0, 1)

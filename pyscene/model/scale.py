@@ -1,5 +1,7 @@
 """Bring images and masks to the scale that a model works at."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,10 +12,10 @@ MAX_ASPECT = 32
 """A thinner strip is shrunk until its long side fits, or a 1×10,000 image would take gigabytes."""
 
 
-def working_size(height: int, width: int, short_side: int, multiple: int) -> tuple[int, int]:
+def working_size(shape: Sequence[int], short_side: int, multiple: int) -> tuple[int, int]:
     """The size with that short side and the same shape, rounded to whole cells."""
-    zoom = short_side / max(min(height, width), max(height, width) / MAX_ASPECT)
-    rows, columns = (max(round(side * zoom / multiple), 1) for side in (height, width))
+    zoom = short_side / max(min(shape), max(shape) / MAX_ASPECT)
+    rows, columns = (max(round(side * zoom / multiple), 1) for side in shape)
     return rows * multiple, columns * multiple
 
 
@@ -40,7 +42,7 @@ def resize_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:
 
 def at_scale(sample: Sample, short_side: int, multiple: int) -> tuple[Tensor, Tensor]:
     """A sample's image (3×H×W bytes) and mask (int16) at their working size."""
-    size = working_size(*sample.labels.shape, short_side, multiple)
+    size = working_size(sample.labels.shape, short_side, multiple)
     image = torch.from_numpy(sample.image.copy()).permute(2, 0, 1)
     labels = torch.from_numpy(sample.labels.astype("int16"))
     return resize_image(image, size), resize_labels(labels, size)

@@ -16,7 +16,7 @@ class Metric(nn.Module):
 
     def __init__(self, network: Network, layers: int, size: int) -> None:
         super().__init__()
-        tuned = network.layers[len(network.layers) - min(layers, network.tunable) :]
+        tuned = list(network.layers)[len(network.layers) - min(layers, network.tunable) :]
         self.layers = nn.Sequential(*copy.deepcopy(tuned))
         features = network.classifier.in_channels
         self.projection = nn.Conv2d(features, min(size, features), 1, bias=False)

@@ -13,7 +13,7 @@ from pyscene.data import Dataset, as_dataset
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Model, Settings
-from pyscene.model.devices import Device, choose_device
+from pyscene.model.devices import Device, choose_device, move
 from pyscene.model.file import Contents
 from pyscene.model.labeller import remember
 from pyscene.model.memory import Memory, concatenate
@@ -76,7 +76,7 @@ def fit(
     with bars, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
         network = _network(chosen, len(data.classes))
-        network.to(trainer.device, memory_format=torch.channels_last)
+        move(network, trainer.device)
         samples = bars.track(data, description="Reading")
         scenes = Scenes(samples, len(data.classes), chosen.short_side, network.multiple)
         train_classifier(network, scenes, recipe, trainer)

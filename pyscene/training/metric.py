@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from pyscene import ops
-from pyscene.model.devices import mixed_precision
+from pyscene.model.devices import mixed_precision, move
 from pyscene.model.labeller import describe
 from pyscene.model.memory import cell_labels
 from pyscene.model.settings import Settings
@@ -27,7 +27,7 @@ def train_metric(
     network: Network, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
 ) -> Metric:
     metric = Metric(network, settings.metric_layers, settings.metric_size)
-    metric.to(trainer.device, memory_format=torch.channels_last)
+    move(metric, trainer.device)
     patches = Patches(Encoder(network, metric).folded(), scenes, settings, recipe, trainer)
     weights = metric.projection.weight
     with torch.no_grad():

@@ -124,7 +124,7 @@ class HybridSampler:
         """Each class's expected share of the labels in a batch, estimated by drawing crops."""
         rng = np.random.default_rng(0)
         drawn = np.zeros(len(self.shares) + 1)
-        for label in np.flatnonzero(self.shares):
+        for label in np.flatnonzero(self.shares).tolist():
             for _ in range(CROPS_TO_WEIGH):
                 labels = self.network.without_margin(self._labels(*self._place(rng, label)))
                 counts = np.bincount(labels.numpy().ravel() + 1, minlength=len(drawn))

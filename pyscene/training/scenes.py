@@ -25,7 +25,7 @@ class Spool:
 
     def append(self, tensor: Tensor) -> None:
         self._entries.append((self._file.tell(), tensor.shape, tensor.dtype))
-        self._file.write(tensor.cpu().contiguous().numpy())
+        self._file.write(tensor.cpu().contiguous().numpy().data)
         self._bytes = None
 
     def __getitem__(self, index: int) -> Tensor:

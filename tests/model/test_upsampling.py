@@ -30,7 +30,7 @@ def test_decisions_are_those_of_the_bilinear_probabilities(size, sharpness):
     ],
 )
 def test_the_short_side_sets_the_scale(size, expected):
-    assert working_size(*size, 256, 8) == expected
+    assert working_size(size, 256, 8) == expected
 
 
 def test_a_thin_stroke_survives_shrinking():
