@@ -6,6 +6,7 @@
 #include "kernels/hinge.h"
 #include "kernels/knn.h"
 #include "kernels/pool.h"
+#include "kernels/upsample.h"
 
 namespace pyscene {
 
@@ -39,6 +40,7 @@ struct Backend {
   void (*hinge)(const Hinge&, Context&);
   void (*pool_forward)(const Pool&, Context&);
   void (*pool_backward)(const Pool&, Context&);
+  void (*upsample_argmax)(const UpsampleArgmax&, Context&);
 };
 
 namespace cuda {

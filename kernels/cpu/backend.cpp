@@ -3,7 +3,12 @@
 
 namespace pyscene::PYSCENE_LEVEL {
 
-extern const Backend backend{
-    PYSCENE_STRING(PYSCENE_LEVEL), knn, knn_belief, hinge, pool_forward, pool_backward};
+extern const Backend backend{PYSCENE_STRING(PYSCENE_LEVEL),
+                             knn,
+                             knn_belief,
+                             hinge,
+                             pool_forward,
+                             pool_backward,
+                             upsample_argmax};
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -3,7 +3,8 @@
 namespace pyscene::cuda {
 
 const Backend& backend() {
-  static const Backend table{"cuda", knn, knn_belief, hinge, pool_forward, pool_backward};
+  static const Backend table{"cuda",       knn,           knn_belief,     hinge,
+                             pool_forward, pool_backward, upsample_argmax};
   return table;
 }
 

@@ -10,5 +10,6 @@ void knn_belief(const KnnBelief&, Context&);
 void hinge(const Hinge&, Context&);
 void pool_forward(const Pool&, Context&);
 void pool_backward(const Pool&, Context&);
+void upsample_argmax(const UpsampleArgmax&, Context&);
 
 }  // namespace pyscene::cuda

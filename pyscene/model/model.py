@@ -23,8 +23,8 @@ from pyscene.model.photos import Photo, as_photo
 from pyscene.model.result import Result
 from pyscene.model.scale import at_scale, resize_image, working_size
 from pyscene.model.settings import VOTE_SETTINGS, Settings
-from pyscene.model.upsampling import upsample
 from pyscene.networks import ContextNetwork
+from pyscene.ops.upsampling import upsample
 
 BATCH_PIXELS = {"cpu": 4 * 256**2, "cuda": 128 * 256**2}
 

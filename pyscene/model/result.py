@@ -13,7 +13,7 @@ from pyscene.files import StrPath
 from pyscene.model.file import Contents
 from pyscene.model.labeller import Beliefs
 from pyscene.model.photos import Photo
-from pyscene.model.upsampling import decide, upsample
+from pyscene.ops.upsampling import upsample, upsample_argmax
 
 
 class Result:
@@ -31,7 +31,7 @@ class Result:
     def __init__(self, photo: Photo, beliefs: Beliefs, model: Contents) -> None:
         self._photo, self._beliefs, self._remembered = photo, beliefs, model.memory.names
         self.classes, self.colors = model.classes, model.colors
-        labels, confidence = decide(beliefs.joined, *photo.pixels.shape[1:])
+        labels, confidence = upsample_argmax(beliefs.joined, *photo.pixels.shape[1:])
         self.labels, self.confidence = photo.give_back(labels), photo.give_back(confidence)
 
     @cached_property

@@ -67,7 +67,7 @@ def count(code, pattern):
     return sum(bool(re.match(pattern, instruction)) for instruction in code)
 
 
-@pytest.mark.parametrize("name", ["knn", "hinge", "pool"])
+@pytest.mark.parametrize("name", ["knn", "hinge", "pool", "upsample"])
 def test_nothing_leaves_the_registers(compiled, name):
     report = compiled(name)[1]
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report

@@ -17,7 +17,10 @@ MODULE = "emulated" + sysconfig.get_config_var("EXT_SUFFIX")
 
 # The fortified longjmp refuses to change stacks, and the kernels pun types as nvcc allows.
 COMMON = "-std=c++20 -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -fno-strict-aliasing"
-KERNEL = "-O2 -march=native -fsanitize=alignment,bounds -include tests/emulator/hardware.h -x c++"
+KERNEL = (
+    "-O2 -march=native -ffp-contract=off -fsanitize=alignment,bounds"
+    " -include tests/emulator/hardware.h -x c++"
+)
 
 
 def write_rules(file):

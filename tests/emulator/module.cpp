@@ -51,7 +51,8 @@ const Backend kEmulated{"emulator",
                         emulate<&Backend::knn_belief>,
                         emulate<&Backend::hinge>,
                         emulate<&Backend::pool_forward>,
-                        emulate<&Backend::pool_backward>};
+                        emulate<&Backend::pool_backward>,
+                        emulate<&Backend::upsample_argmax>};
 
 }  // namespace
 

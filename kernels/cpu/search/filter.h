@@ -8,14 +8,11 @@
 // ‖q̂ − k̂‖. The second terms pay for float32 rounding. With u = 2⁻²⁴ and m = ‖q̂‖ + ‖k̂‖:
 //
 //   - The integer sums are exact, so ‖q̂‖² + ‖k̂‖² − 2·q̂·k̂ comes out within 6u·m², and its root
-//   within
-//     √(6u)·m < 0.62 · 2⁻¹⁰·m.
+//     within √(6u)·m < 0.62 · 2⁻¹⁰·m.
 //   - For up to kMaxFilterWidth features ‖x − c − x̂‖ ≤ ‖x̂‖/2, so no distance exceeds 1.5·m. The
-//   exact
-//     distance and the residuals are roots of sums at most 1,030 roundings deep, so each is within
-//     2⁻¹⁴ of its value. Together that is under 0.13 · 2⁻¹⁰·m.
-//   - The remaining 2⁻¹²·m is far more than the few single roundings in centring and comparing
-//   need.
+//     exact distance and the residuals are roots of sums at most 1,030 roundings deep, so each is
+//     within 2⁻¹⁴ of its value. Together that is under 0.13 · 2⁻¹⁰·m.
+//   - The remaining 2⁻¹²·m is far more than the few roundings in centring and comparing need.
 //
 // The last term covers rows so small that squares underflow. A row so large that they might
 // overflow, or one that is not finite, has an infinite radius: it passes, and is measured exactly.
