@@ -24,7 +24,7 @@ class Recipe:
     schedule: str = "linear"
     learning_rate: float = 0.005
     weight_decay: float = 0.1
-    true_context: float = 0.25
+    true_context: float = 0.1
     """In a context network's second stage, the share of crops that get the true context."""
 
     metric_epochs: int = 1

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from pyscene.tensorfile import read_tensors, write_tensors
 from tests.scenes import landscapes
 
 IMAGE = landscapes(1, seed=1)[0][0]
+SAVED = Path(__file__).with_name("saved")
 
 
 def test_a_saved_model_comes_back_whole(model, tmp_path):
@@ -85,3 +87,13 @@ def test_other_files_are_told_apart(tmp_path):
     for name, message in [("newer", "Upgrade"), ("foreign", "not a pyscene"), ("pickle", "not a")]:
         with pytest.raises(pyscene.InputError, match=message):
             pyscene.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["v1-patch", "v1-context"])
+def test_files_of_every_format_version_still_give_their_results(name):
+    """Never write these files again: they stand for the ones that users have."""
+    model = pyscene.load(SAVED / f"{name}.safetensors", "cpu")
+    expected = np.load(SAVED / f"{name}.npz")
+    assert (model.classes, len(model.fingerprints)) == (("sky", "ground", "ball", "sun"), 7)
+    probabilities = model.label(expected["image"]).probabilities[:, 4::8, 4::8]
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=0.02)
