@@ -1,0 +1,1 @@
+"""Reproduce the tables of the two papers. See docs/papers.md."""

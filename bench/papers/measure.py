@@ -1,0 +1,105 @@
+"""Train one run, or resume it, and score it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import pyscene
+from bench.machine import device_name
+from bench.papers.runs import Options, Run
+from pyscene.model.settings import VOTE_SETTINGS
+from pyscene.training.checkpoint import Checkpoint
+
+FILES = {"siftflow": "SiftFlowDataset", "stanford": "iccv09Data.tar.gz"}
+BELIEFS = {"local": 0.0, "global": 1.0, "joined": 0.5}
+HELD_OUT = 8
+RETRIEVED = (1, 5, 10)
+
+
+def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any]:
+    train, test = _splits(run, data_folder)
+    checkpoint = work / f"{name}.checkpoint"
+
+    def fit(changes: Options) -> pyscene.Model:
+        return pyscene.fit(train, checkpoint=checkpoint, **run.options | changes)
+
+    model = fit({})
+    model.save(work / f"{name}.safetensors")
+    scores = {"default": _scores(model, test)}
+    for variant, changes in run.variants.items():
+        vote_only = changes.keys() <= set(VOTE_SETTINGS)
+        scores[variant] = _scores(
+            model.with_settings(**changes) if vote_only else fit(changes), test
+        )
+    marks = Checkpoint(checkpoint).marks.values()
+    return {
+        "options": run.options,
+        "hardware": device_name(model.device),
+        "threads": torch.get_num_threads(),
+        "steps": sum(mark.step for mark in marks),
+        "cpu_seconds": round(sum(mark.cpu_seconds for mark in marks)),
+        "weights": model.weights,
+        "scores": scores,
+        "retrieval": _retrieval(model, train, test) if run.retrieval else None,
+    }
+
+
+def _splits(run: Run, folder: Path) -> tuple[pyscene.Dataset, pyscene.Dataset]:
+    data = pyscene.open_dataset(folder / FILES[run.dataset])
+    train, test = (data.split(f"{split}{run.fold or ''}") for split in ("train", "test"))
+    if not run.validation:
+        return train, test
+    indices = range(len(train))
+    return train.subset(i for i in indices if i % HELD_OUT), train.subset(indices[::HELD_OUT])
+
+
+def _scores(model: pyscene.Model, test: pyscene.Dataset) -> dict[str, Any]:
+    """In percent, for each belief."""
+    found = {}
+    for belief, weight in BELIEFS.items():
+        scores = pyscene.evaluate(model.with_settings(vote_weight=weight), test)
+        present = {
+            name: s.accuracy for name, s in scores.per_class.items() if s.accuracy is not None
+        }
+        found[belief] = {
+            "pixel": round(100 * scores.pixel_accuracy, 2),
+            "class": round(100 * scores.class_accuracy, 2),
+            "iou": round(100 * scores.mean_iou, 2),
+            "per_class": {name: round(100 * value, 1) for name, value in present.items()},
+        }
+    return found
+
+
+def _retrieval(
+    model: pyscene.Model, train: pyscene.Dataset, test: pyscene.Dataset
+) -> dict[str, list[float]]:
+    """Table 2: how many of a test image's nearest exemplars show the same kind of scene."""
+    model = model.with_settings(exemplars=max(RETRIEVED))
+    known = _label_pyramids(train)
+    by_truth = [
+        torch.minimum(pyramid, known).sum(dim=1).topk(max(RETRIEVED)).indices  # intersection
+        for pyramid in _label_pyramids(test)
+    ]
+    names = train.names
+    found = {
+        "ours": [model.label(sample.image).exemplars for sample in test],
+        "truth": [[names[index] for index in nearest] for nearest in by_truth],
+    }
+    wanted = np.vectorize(_scene)(test.names)[:, None]
+    same = {kind: np.vectorize(_scene)(nearest) == wanted for kind, nearest in found.items()}
+    return {kind: [round(100 * s[:, :k].mean(), 1) for k in RETRIEVED] for kind, s in same.items()}
+
+
+def _label_pyramids(data: pyscene.Dataset) -> torch.Tensor:
+    pyramids = []
+    for sample in data:
+        planes = F.one_hot(torch.tensor(sample.labels).long() + 1, len(data.classes) + 1)
+        pyramids.append(pyscene.ops.pyramid_pool(planes[None, ..., 1:].permute(0, 3, 1, 2).float()))
+    return torch.cat(pyramids)
+
+
+def _scene(name: str) -> str:
+    return name.rpartition("/")[2].partition("_")[0]
