@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,8 @@ def test_an_architecture_that_cannot_be_read_is_refused(source):
 
 
 def test_the_unbuilt_source_folder_says_what_to_do(source):
-    result = python("-c", "import pyscene.ops", folder=source)
+    # Without `site`, an editable install cannot lend its extension to the copy.
+    libraries = sysconfig.get_path("platlib")
+    result = python("-S", "-c", "import pyscene.ops", folder=source, PYTHONPATH=libraries)
     assert "has no compiled kernels" in result.stdout
     assert "pip install -e ." in result.stdout

@@ -52,24 +52,39 @@ class Network(nn.Module):
 
 
 class Layer(nn.Module):
-    """Convolution, batch normalisation and ReLU, with 2×2 max pooling if asked."""
+    """Convolution, batch normalisation and ReLU, with 2×2 max pooling if asked.
+
+    The levels of a pyramid share the filters. Their statistics differ widely, so each has a
+    normalisation of its own.
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, *, stride: int = 1, pool: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        *,
+        stride: int = 1,
+        pool: bool = False,
+        levels: int = 1,
     ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, size, stride, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
+        coarser = [nn.BatchNorm2d(outputs) for _ in range(1, levels)]
+        self.coarser_norms = nn.ModuleList(coarser) if coarser else None
         self.pool = pool
 
-    def forward(self, maps: Tensor, stride: int | None = None) -> Tensor:
+    def forward(self, maps: Tensor, level: int = 0, stride: int | None = None) -> Tensor:
         maps = F.conv2d(maps, self.conv.weight, self.conv.bias, stride or self.conv.stride)
+        norm = self.coarser_norms[level - 1] if level and self.coarser_norms else self.norm
         # Pooling first leaves the normalisation and the ReLU a quarter of the values.
-        return self.norm(F.max_pool2d(maps, 2) if self.pool else maps).relu_()
+        return norm(F.max_pool2d(maps, 2) if self.pool else maps).relu_()
 
     def fold(self) -> None:
-        """Move a trained normalisation into the convolution."""
-        norm = self.norm
-        # A negative scale does not commute with taking the maximum.
-        if isinstance(norm, nn.BatchNorm2d) and not (self.pool and (norm.weight < 0).any()):
-            self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, norm), nn.Identity()
+        """Move a trained normalisation into the convolution, where that changes nothing."""
+        if self.coarser_norms or not isinstance(self.norm, nn.BatchNorm2d):
+            return
+        if self.pool and (self.norm.weight < 0).any():  # it would turn the maximum into a minimum
+            return
+        self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()

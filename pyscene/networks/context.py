@@ -5,6 +5,7 @@ one map for each class takes the place of a free map in the second stage, so the
 by the learner's first stage alone.
 """
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -32,17 +33,16 @@ class Stages(nn.Module):
         first, second, third = widths
         dependent = max(second - classes, second // 4)
         self.scales = scales
+        layer = functools.partial(Layer, size=FILTER, levels=scales)
         self.dependent = nn.Sequential(
-            Layer(3, first, FILTER, pool=True), Layer(first, dependent, FILTER, pool=True)
+            layer(3, first, pool=True), layer(first, dependent, pool=True)
         )
         self.learner = None
         if classes:
             self.learner = nn.Sequential(
-                Layer(3, first, FILTER, pool=True),
-                nn.Conv2d(first, classes, FILTER),
-                nn.MaxPool2d(2),
+                layer(3, first, pool=True), nn.Conv2d(first, classes, FILTER), nn.MaxPool2d(2)
             )
-        self.third = Layer(dependent + classes, third, FILTER)
+        self.third = layer(dependent + classes, third)
 
     def pyramid(self, inputs: Tensor) -> list[Tensor]:
         """The levels, finest first, each cut to the same cells and its own ``HALO``."""
@@ -70,24 +70,30 @@ class Stages(nn.Module):
         # The finest level has four outputs to a cell. We compute one, moved to the cell's centre.
         return F.pad(plane, [-spare - (0 if level else CONTEXT_STRIDE // 2)] * 4)
 
-    def context(self, level: Tensor) -> Tensor:
-        """The learner's class probabilities, at points ``CONTEXT_STRIDE`` pixels apart."""
-        assert self.learner is not None
-        return self.learner(level).softmax(dim=1)
+    def contexts(self, bands: Sequence[Tensor]) -> list[Tensor]:
+        """For each level, the learner's class probabilities, ``CONTEXT_STRIDE`` pixels apart."""
+        if self.learner is None:
+            return []
+        first, second, pool = self.learner
+        return [pool(second(first(band, level))).softmax(dim=1) for level, band in enumerate(bands)]
 
-    def forward(self, inputs: Tensor, contexts: Sequence[Tensor] | None = None) -> Tensor:
-        """``contexts``, one for each level, stand in for the learner's output."""
+    def features(self, bands: Sequence[Tensor], contexts: Sequence[Tensor]) -> Tensor:
+        first, second = self.dependent
         grids = []
-        for index, level in enumerate(self.pyramid(inputs)):
-            maps = self.dependent(level)
-            if self.learner is not None:
-                context = self.context(level) if contexts is None else contexts[index]
-                maps = torch.cat([maps, context.to(maps.dtype)], dim=1)
-            if index == 0:
+        for level, band in enumerate(bands):
+            maps = second(first(band, level), level)
+            if contexts:
+                maps = torch.cat([maps, contexts[level].to(maps.dtype)], dim=1)
+            if level == 0:
                 grids.append(self.third(maps, stride=CELL // CONTEXT_STRIDE))
             else:
-                grids.append(F.interpolate(self.third(maps), grids[0].shape[-2:], mode="bilinear"))
+                grid = self.third(maps, level)
+                grids.append(F.interpolate(grid, grids[0].shape[-2:], mode="bilinear"))
         return torch.cat(grids, dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        bands = self.pyramid(inputs)
+        return self.features(bands, self.contexts(bands))
 
 
 class ContextNetwork(Network):
@@ -113,7 +119,7 @@ class ContextNetwork(Network):
 
     def context_maps(self, images: Tensor) -> Tensor:
         """The learner's probabilities for each 4×4 square of the images."""
-        points = self.stages.context(self.stages.pyramid(self.inputs(images))[0])
+        (points,) = self.stages.contexts(self.stages.pyramid(self.inputs(images))[:1])
         # Two points on each side lie in the margin, and the rest on the corners of the squares.
         return F.avg_pool2d(points[..., 2:-2, 2:-2], 2, stride=1)
 

@@ -74,7 +74,7 @@ class Losses:
         assert isinstance(self.network, ContextNetwork)
         stages, batch = self.network.stages, self.sampler.batch(rng, self.device)
         with mixed_precision(self.device):
-            contexts = [stages.context(level) for level in stages.pyramid(batch.inputs)]
+            contexts = stages.contexts(stages.pyramid(batch.inputs))
         errors = []
         for context, truth in zip(contexts, stages.true_contexts(batch.labels), strict=True):
             squares = (context.float() - self._one_hot(truth)).square().sum(dim=1)
@@ -88,13 +88,12 @@ class Losses:
         helped = rng.random((len(batch.labels), 1, 1)) < self.sampler.recipe.true_context
         labels = batch.labels.where(torch.from_numpy(helped).to(self.device), -1)
         with mixed_precision(self.device):
+            bands = stages.pyramid(batch.inputs)
+            pairs = zip(stages.contexts(bands), stages.true_contexts(labels), strict=True)
             contexts = [
-                torch.where(truth[:, None] < 0, stages.context(level), self._one_hot(truth))
-                for level, truth in zip(
-                    stages.pyramid(batch.inputs), stages.true_contexts(labels), strict=True
-                )
+                guess.where(truth[:, None] < 0, self._one_hot(truth)) for guess, truth in pairs
             ]
-            features = self.network.layers[1](stages(batch.inputs, contexts))
+            features = self.network.layers[1](stages.features(bands, contexts))
             scores = self.network.classifier(features)
         return self._cross_entropy(scores, batch)
 

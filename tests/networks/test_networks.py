@@ -86,3 +86,15 @@ def test_true_context_is_the_label_at_the_centre_of_what_the_learner_sees():
         (gradient,) = torch.autograd.grad(scores[0, :, 4, 4].sum(), inputs, retain_graph=True)
         seen = gradient.abs().sum(dim=(0, 1, 2)).nonzero()[:, 0]
         assert abs((seen[0] + seen[-1]) / 2 - truth[0, 4, 4]) <= 1.5 * 2**index
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_network_labels_as_it_trained_once_its_statistics_have_settled(preset):
+    network = build(preset)
+    ramp = torch.linspace(0, 130, 128).byte()  # so that the levels of a pyramid differ
+    inputs = network.inputs(torch.cat([images(128, 128) + ramp, images(128, 128)]))
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1
+    trained = network.train()(inputs)
+    assert (network.eval()(inputs) - trained).norm() < 0.02 * trained.norm()

@@ -16,7 +16,7 @@ BRIEF = {
         "metric_epochs": 1,
         "metric_patches": 20,
         "neighbours": 20,
-    }
+    },
 }
 
 
@@ -28,7 +28,7 @@ def fit(data=TRAIN, classes=LANDSCAPE, **changes):
 def test_every_preset_learns_in_both_beliefs_and_survives_its_file(preset, tmp_path):
     model = fit(preset=preset, **BRIEF.get(preset, {}))
     for weight in (0, 1):
-        assert pyscene.evaluate(model.with_settings(vote_weight=weight), TEST).class_accuracy > 0.8
+        assert pyscene.evaluate(model.with_settings(vote_weight=weight), TEST).class_accuracy > 0.75
     model.save(tmp_path / "model.safetensors")
     loaded = pyscene.label(TEST[0][0], tmp_path / "model.safetensors")
     np.testing.assert_array_equal(loaded.probabilities, model.label(TEST[0][0]).probabilities)

@@ -11,7 +11,7 @@ import torch
 from bench import report, suites
 from bench.search import Knn
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 SHAPES = [
     "knn:Q=9,N=300,D=8,k=4,data=farthest-first",
     "knn_belief:Q=9,N=300,D=8,k=4,images=2,dtype=float16",
