@@ -10,6 +10,7 @@ import torch.nn.functional as F
 import pyscene
 from bench.machine import device_name
 from bench.papers.runs import Options, Run
+from pyscene.evaluation import Confusion
 from pyscene.model.settings import VOTE_SETTINGS
 from pyscene.training.checkpoint import Checkpoint
 
@@ -29,6 +30,8 @@ def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any
     model = fit({})
     model.save(work / f"{name}.safetensors")
     scores = {"default": _scores(model, test)}
+    if run.context_maps:
+        scores["default"]["context"] = _percentages(_context_maps(model, test))
     for variant, changes in run.variants.items():
         vote_only = changes.keys() <= set(VOTE_SETTINGS)
         scores[variant] = _scores(
@@ -57,20 +60,28 @@ def _splits(run: Run, folder: Path) -> tuple[pyscene.Dataset, pyscene.Dataset]:
 
 
 def _scores(model: pyscene.Model, test: pyscene.Dataset) -> dict[str, Any]:
-    """In percent, for each belief."""
-    found = {}
-    for belief, weight in BELIEFS.items():
-        scores = pyscene.evaluate(model.with_settings(vote_weight=weight), test)
-        present = {
-            name: s.accuracy for name, s in scores.per_class.items() if s.accuracy is not None
-        }
-        found[belief] = {
-            "pixel": round(100 * scores.pixel_accuracy, 2),
-            "class": round(100 * scores.class_accuracy, 2),
-            "iou": round(100 * scores.mean_iou, 2),
-            "per_class": {name: round(100 * value, 1) for name, value in present.items()},
-        }
-    return found
+    return {
+        belief: _percentages(pyscene.evaluate(model.with_settings(vote_weight=weight), test))
+        for belief, weight in BELIEFS.items()
+    }
+
+
+def _context_maps(model: pyscene.Model, test: pyscene.Dataset) -> pyscene.Scores:
+    """How well the maps can be read: each pixel gets the class of the brightest."""
+    confusion = Confusion(test.classes)
+    for sample in test:
+        confusion.add(sample.labels, model.context_maps(sample.image).argmax(axis=0))
+    return confusion.scores()
+
+
+def _percentages(scores: pyscene.Scores) -> dict[str, Any]:
+    present = {name: s.accuracy for name, s in scores.per_class.items() if s.accuracy is not None}
+    return {
+        "pixel": round(100 * scores.pixel_accuracy, 2),
+        "class": round(100 * scores.class_accuracy, 2),
+        "iou": round(100 * scores.mean_iou, 2),
+        "per_class": {name: round(100 * value, 1) for name, value in present.items()},
+    }
 
 
 def _retrieval(

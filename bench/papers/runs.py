@@ -37,6 +37,7 @@ class Run:
     variants: dict[str, Options] = field(default_factory=dict)
     """Changes that reuse the trained network."""
     retrieval: bool = False
+    context_maps: bool = False
 
 
 def _runs() -> dict[str, Run]:
@@ -60,8 +61,9 @@ def _runs() -> dict[str, Run]:
         "stanford-45": Run("stanford", stanford | {"layers": LAYERS_45}),
     }
     for name, network in CONTEXT_NETWORKS.items():
-        runs[f"siftflow-{name}"] = Run("siftflow", network | {"epochs": 2})
-        runs[f"stanford-{name}"] = Run("stanford", network | {"epochs": 5})
+        maps = name == "context"
+        runs[f"siftflow-{name}"] = Run("siftflow", network | {"epochs": 2}, context_maps=maps)
+        runs[f"stanford-{name}"] = Run("stanford", network | {"epochs": 5}, context_maps=maps)
     for seed in SEEDS[1:]:
         for name in ("stanford-convnet", "stanford-context"):
             runs[f"{name}-seed{seed}"] = Run("stanford", runs[name].options | {"seed": seed})

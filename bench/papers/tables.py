@@ -150,6 +150,10 @@ def context(results: Results) -> Table:
     ]
 
 
+def context_maps(results: Results) -> Table:
+    return [{title: _pair(results, [f"{d}-context"], "context") for d, title in DATASETS.items()}]
+
+
 def seeds(results: Results) -> Table:
     table = []
     for network in ("convnet", "context"):
@@ -192,6 +196,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "folds": folds,
     "ablations": ablations,
     "context": context,
+    "maps": context_maps,
     "seeds": seeds,
     "rates": true_context,
     "runs": runs,
