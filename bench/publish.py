@@ -17,6 +17,8 @@ AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "FAISS_SIMD_LEVEL": "AVX2",
+    # torch.compile's cache mixes up code for different vector widths, which then crashes.
+    "TORCHINDUCTOR_CACHE_DIR": str(OUT / "compiled-avx2"),
 }
 
 

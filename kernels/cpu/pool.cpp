@@ -14,7 +14,8 @@ namespace pyscene::PYSCENE_LEVEL {
 namespace {
 
 constexpr int64_t kMaxPieceBytes = 256 << 10;  // a task's pieces stay in the L2 cache
-constexpr int64_t kRowsAtOnce = 16;  // as many streams as the hardware's prefetcher follows
+constexpr int64_t kRowsAtOnce = 16;          // as many streams as the hardware's prefetcher follows
+constexpr int64_t kRunAtOnce = 32 * kLanes;  // short sums overlap in the pipeline, and round less
 
 // One axis, cut into bands at every border of a cell. The finest level has all the others' borders.
 class Bands {
@@ -104,6 +105,8 @@ class Block {
   void forward() {
     if (grid_.channels_last)
       read_pixels();
+    else if (planes_are_runs())
+      for (int64_t c = 0; c < channels_; c += kLanes) read_runs(c);
     else
       for (int64_t c = 0; c < channels_; c += kLanes) read_planes(c);
     for_each_cell([&](Element* cell, Span rows, Span columns, float share) {
@@ -127,6 +130,8 @@ class Block {
     });
     if (grid_.channels_last)
       write_pixels();
+    else if (planes_are_runs())
+      for (int64_t c = 0; c < channels_; ++c) write_run(c);
     else
       for (int64_t c = 0; c < channels_; c += kLanes) write_planes(c);
   }
@@ -191,6 +196,34 @@ class Block {
           write<Type>(pixels + x * step + c, piece[c / kLanes], n);
         });
     });
+  }
+
+  // With one piece, a dense plane is one run of memory, however narrow its rows.
+  bool planes_are_runs() const {
+    const Array<4>& image = problem_.image;
+    return grid_.pieces == 1 && image.stride[3] == 1 && image.stride[2] == image.size[3];
+  }
+
+  int64_t area() const { return problem_.image.size[2] * problem_.image.size[3]; }
+
+  void read_runs(int64_t first) {
+    Floats sums[kLanes] = {};
+    for (int plane = 0, planes = lanes_left(first, channels_); plane < planes; ++plane) {
+      const Element* run = image_ + (first + plane) * problem_.image.stride[1];
+      for (int64_t left = area(); left > 0; left -= kRunAtOnce, run += kRunAtOnce) {
+        Floats sum{};
+        for_each_vector(std::min(left, kRunAtOnce),
+                        [&](int64_t at, int n) { sum += read<Type>(run + at, n); });
+        sums[plane] += sum;
+      }
+    }
+    pieces_[first / kLanes] = reduce_each(sums, add);
+  }
+
+  void write_run(int64_t channel) {
+    Element* run = image_ + channel * problem_.image.stride[1];
+    const Floats value = splat(pieces_[channel / kLanes][channel % kLanes]);
+    for_each_vector(area(), [&](int64_t at, int n) { write<Type>(run + at, value, n); });
   }
 
   // Calls body(rows, count, line, fresh) for up to kRowsAtOnce rows of one band at a time, in

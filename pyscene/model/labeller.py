@@ -45,7 +45,7 @@ class Labeller:
 
     def __init__(self, encoder: Encoder, bank: Bank, learned: Tensor) -> None:
         self.encoder, self.bank = encoder, bank
-        self.learned = learned.to(bank.keys.device)[:, None, None]
+        self.unseen = None if learned.all() else ~learned.to(bank.keys.device)[:, None, None]
 
     def __call__(self, images: Tensor) -> Beliefs:
         settings = self.bank.settings
@@ -58,11 +58,14 @@ class Labeller:
 
     def classify(self, features: Tensor) -> Tensor:
         scores = self.encoder.network.classifier(features)
-        scores = F.pad(scores, (0, 0, 0, 0, 0, len(self.learned) - scores.shape[1]))
-        return scores.masked_fill_(~self.learned, -torch.inf).softmax(dim=1)
+        if self.unseen is not None:
+            scores = F.pad(scores, (0, 0, 0, 0, 0, len(self.unseen) - scores.shape[1]))
+            scores.masked_fill_(self.unseen, -torch.inf)
+        return scores.softmax(dim=1)
 
     def join(self, local: Tensor, global_: Tensor) -> Tensor:
         """Equation 4. The network has no say on classes that it never saw: they keep their vote."""
-        unseen = global_ * ~self.learned
-        local = torch.addcmul(unseen, local, 1 - unseen.sum(dim=1, keepdim=True))
-        return local.lerp_(global_, self.bank.settings.vote_weight).clamp_(0, 1)
+        if self.unseen is not None:
+            kept = global_ * self.unseen
+            local = torch.addcmul(kept, local, 1 - kept.sum(dim=1, keepdim=True))
+        return local.lerp(global_, self.bank.settings.vote_weight).clamp_(0, 1)

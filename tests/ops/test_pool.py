@@ -123,3 +123,8 @@ def test_the_second_derivative(backend):
     features = torch.randn(1, 2, 3, 4)
     expected = curvature(reference.pyramid_pool)(features.clone())
     torch.testing.assert_close(backend(curvature(ops.pyramid_pool), features), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 17, 7, 7), (1, 3, 57, 19), (3, 33, 1, 1)])
+def test_one_cell_of_dense_planes(backend, dtype, shape):
+    check(backend, torch.randn(shape).to(dtype), 1)
