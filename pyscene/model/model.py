@@ -98,7 +98,6 @@ class Model:
         new mask. Returns the names under which the images are remembered.
         """
         data = as_dataset(data, classes=classes, **options)
-        contents, ids = self._with_classes_of(data)
         encoder = self._labeller(self.device).encoder
         known = self.fingerprints
         name_of = {pixels: name for name, pixels in known.items()}
@@ -111,9 +110,13 @@ class Model:
             fresh = f"{sample.name}~{pixels[:8]}" if sample.name in known else sample.name
             name = name_of.setdefault(pixels, fresh)
             known[name] = pixels
-            image, mask = image.to(self.device), ids[mask.long()]
-            parts[name] = remember(encoder, self.settings, name, pixels, image, mask)
-        memory = concatenate([contents.memory.without(parts), *parts.values()])
+            parts[name] = remember(
+                encoder, self.settings, name, pixels, image.to(self.device), mask
+            )
+        added = concatenate(list(parts.values()))
+        contents, ids = self._with_classes_of(data, added.labels.unique().tolist())
+        added = dataclasses.replace(added, labels=ids[added.labels.long()])
+        memory = concatenate([contents.memory.without(parts), added])
         self._hold(dataclasses.replace(contents, memory=memory))
         return list(parts)
 
@@ -189,20 +192,20 @@ class Model:
                 images = [resize_image(photos[index].pixels, size).to(place) for index in indices]
                 yield indices, torch.stack(images)
 
-    def _with_classes_of(self, data: Dataset) -> tuple[Contents, torch.Tensor]:
-        """Our contents with the dataset's new classes at the end, and our id for each of its."""
+    def _with_classes_of(self, data: Dataset, shown: list[int]) -> tuple[Contents, torch.Tensor]:
+        """Our contents with the new classes that are ``shown``, and our id for each of data's."""
         classes, colors = list(self.classes), list(self.colors)
         ids = match_classes(data.classes, self.classes)
-        for index, (name, color) in enumerate(zip(data.classes, data.colors, strict=True)):
+        for index in shown:
             if ids[index] < 0:
-                ids[index] = len(classes)
-                classes.append(name)
+                ids[index], color = len(classes), data.colors[index]
+                classes.append(data.classes[index])
                 colors.append(palette(1, colors)[0] if color in colors else color)
         learned = F.pad(self._contents.learned, (0, len(classes) - len(self.classes)))
         contents = dataclasses.replace(
             self._contents, classes=tuple(classes), colors=tuple(colors), learned=learned
         )
-        return contents, torch.tensor([*ids, -1])  # the last entry keeps -1 unlabelled
+        return contents, torch.tensor(ids, dtype=torch.int16)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def test_an_added_class_wins_at_once_and_removing_it_restores_the_results(model)
     model = model.with_settings(neighbours=3)  # a ball covers about seven cells
     before, colors = model.label(IMAGE), model.colors
     pairs = [(image, 2 - labels) for image, labels in landscapes(8, seed=2, ball=YELLOW)]
-    names = model.add(pairs, classes=["sun", "Ground", "sky"])
+    names = model.add(pairs, classes=["sun", "Ground", "sky", "never drawn"])
     assert model.classes == (*LANDSCAPE, "sun")
     assert model.colors[:3] == colors
     assert len(set(model.colors)) == 4
