@@ -1,6 +1,5 @@
 """Take an image as any kind of array, and give arrays back as that kind."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from pyscene.data import read_image
 from pyscene.errors import InputError
+from pyscene.ops.arrays import as_tensor, is_cupy, like
 
 
 class Photo(NamedTuple):
@@ -28,10 +28,9 @@ def as_photo(image: Any) -> Photo:
         device = image.device
         planes = image.detach().permute(1, 2, 0) if image.ndim == 3 else image.detach()
         return Photo(_pixels(planes), lambda array: array.to(device))
-    # Whoever holds a CuPy array has imported CuPy, and nobody else should wait for it.
-    if (cupy := sys.modules.get("cupy")) and isinstance(image, cupy.ndarray):
-        pixels = _pixels(torch.from_dlpack(cupy.ascontiguousarray(image)))
-        return Photo(pixels, lambda array: cupy.from_dlpack(array.to(pixels.device)))
+    if is_cupy(image):
+        pixels = _pixels(as_tensor(image))
+        return Photo(pixels, lambda array: like(image, array.to(pixels.device)))
     return Photo(_read(image), lambda array: array.cpu().numpy())
 
 

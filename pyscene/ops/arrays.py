@@ -14,11 +14,11 @@ Array = TypeVar("Array")
 def as_tensor(array: Any) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
         return array
-    if not isinstance(array, np.ndarray) and not _is_cupy(array):
+    if not isinstance(array, np.ndarray) and not is_cupy(array):
         raise TypeError(f"expected a torch, NumPy or CuPy array, not {type(array).__name__}")
     if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")  # torch has no such views
-    if _is_cupy(array):
+    if is_cupy(array):
         return torch.from_dlpack(array)
     if array.flags.writeable:
         return torch.from_numpy(array)
@@ -35,8 +35,8 @@ def like(model: Array, tensor: Any) -> Array:
     """`tensor` as the kind of array that `model` is."""
     if isinstance(model, torch.Tensor):
         return tensor
-    return sys.modules["cupy"].from_dlpack(tensor) if _is_cupy(model) else tensor.numpy()
+    return sys.modules["cupy"].from_dlpack(tensor) if is_cupy(model) else tensor.numpy()
 
 
-def _is_cupy(array: Any) -> bool:
+def is_cupy(array: Any) -> bool:
     return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
