@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
+from pyscene.ops.autograd import differentiable, may_need_gradient
 from pyscene.ops.extension import on_one_device, operators
 
 
@@ -36,10 +37,7 @@ def pairwise_hinge_loss(
     if reduction not in ("sum", "mean"):
         raise ValueError(f"reduction must be 'sum' or 'mean', not {reduction!r}")
     tensor = as_tensor(embeddings)
-    with_gradient = tensor.requires_grad and torch.is_grad_enabled()
-    loss, _ = operators.pairwise_hinge.default(
-        tensor, as_tensor(labels), tau, reduction == "mean", with_gradient
-    )
+    loss, _ = _hinge(tensor, as_tensor(labels), tau, reduction == "mean", may_need_gradient(tensor))
     return like(embeddings, loss)
 
 
@@ -66,4 +64,4 @@ def _backward(ctx: Any, scale: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return gradient * scale, None, None, None, None
 
 
-torch.library.register_autograd("pyscene::pairwise_hinge", _backward, setup_context=_remember)
+_hinge = differentiable(operators.pairwise_hinge.default, _remember, _backward)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
+from pyscene.ops.autograd import differentiable
 from pyscene.ops.extension import operators
 
 
@@ -23,7 +24,7 @@ def pyramid_pool(features: Array, levels: int = 2) -> Array:
     >>> pyramid_pool(torch.tensor([[[[1.0, 2.0], [3.0, 6.0]]]]))
     tensor([[3., 1., 2., 3., 6.]])
     """
-    return like(features, operators.pyramid_pool.default(as_tensor(features), levels))
+    return like(features, _pool(as_tensor(features), levels))
 
 
 def _cells(levels: int) -> int:
@@ -47,11 +48,12 @@ def _fake_backward(
 
 def _remember(ctx: Any, inputs: tuple[Tensor, int], output: Tensor) -> None:
     features, levels = inputs
-    ctx.pyramid = *features.shape[2:], levels, bool(features.stride(1) < features.stride(3))
+    (_, _, height, width), strides = features.shape, features.stride()
+    ctx.pyramid = height, width, levels, bool(strides[1] < strides[3])
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-    return operators.pyramid_pool_backward.default(gradient, *ctx.pyramid), None
+    return _spread(gradient, *ctx.pyramid), None
 
 
 def _remember_levels(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -59,11 +61,11 @@ def _remember_levels(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _second_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return operators.pyramid_pool.default(gradient, ctx.levels), None, None, None, None
+    return _pool(gradient, ctx.levels), None, None, None, None
 
 
 # Pooling is linear, so each of the two kernels is the other's derivative.
-torch.library.register_autograd("pyscene::pyramid_pool", _backward, setup_context=_remember)
-torch.library.register_autograd(
-    "pyscene::pyramid_pool_backward", _second_backward, setup_context=_remember_levels
+_pool = differentiable(operators.pyramid_pool.default, _remember, _backward)
+_spread = differentiable(
+    operators.pyramid_pool_backward.default, _remember_levels, _second_backward
 )

@@ -88,6 +88,12 @@ def test_autocast_takes_a_networks_output_and_rounds_nothing(device, half):
     assert network.weight.grad.abs().sum() > 0
 
 
+def test_compile_where_nothing_needs_a_gradient():
+    inputs = torch.randn(2, 6, 4, 5), torch.randn(20, 6), torch.arange(20) % 3
+    compiled = torch.compile(everything, fullgraph=True, backend="eager")
+    same_bits(compiled(*inputs), everything(*inputs))
+
+
 def test_the_search_has_no_gradient():
     keys = rows(5, "cpu")
     assert not ops.knn(keys, keys, 2)[0].requires_grad
