@@ -8,6 +8,7 @@
 namespace pyscene::PYSCENE_LEVEL {
 
 struct Float32 {
+  static constexpr Dtype kDtype = Dtype::float32;
   using Element = float;
   using Vector = Floats;
   static Floats decode(Floats x) { return x; }
@@ -15,6 +16,7 @@ struct Float32 {
 };
 
 struct Float16 {
+  static constexpr Dtype kDtype = Dtype::float16;
   using Element = uint16_t;
   using Vector = Shorts;
   static Floats decode(Shorts x) { return from_float16(x); }
@@ -22,6 +24,7 @@ struct Float16 {
 };
 
 struct BFloat16 {
+  static constexpr Dtype kDtype = Dtype::bfloat16;
   using Element = uint16_t;
   using Vector = Shorts;
   static Floats decode(Shorts x) { return Floats(widen(x) << 16); }
@@ -41,7 +44,7 @@ PYSCENE_INLINE auto with_type(Dtype dtype, Body body) {
 // Calls `body` with the stride, as a constant if it is 1.
 template <typename Body>
 PYSCENE_INLINE void with_stride(int64_t stride, Body body) {
-  stride == 1 ? body(std::integral_constant<int64_t, 1>{}) : body(stride);
+  stride == 1 ? body(Constant<1>{}) : body(stride);
 }
 
 // The first n elements, and zeros after them.
@@ -62,7 +65,7 @@ PYSCENE_INLINE void write(typename Type::Element* to, Floats x, int n) {
 // One element of an array of any float type.
 template <int Rank, typename... Index>
 PYSCENE_INLINE float real(const Array<Rank>& array, Index... index) {
-  return with_type(array.dtype, [&](auto type) __attribute__((always_inline)) {
+  return with_type(array.dtype, [&](auto type) PYSCENE_INLINED {
     using Type = decltype(type);
     const auto* elements = array.template as<typename Type::Element>();
     return Type::decode(typename Type::Vector{elements[array.offset(index...)]})[0];
@@ -94,6 +97,20 @@ PYSCENE_INLINE void for_each_vector(int64_t size, Body body) {
   if (at < size) body(at, int(size - at) % kLanes);
 }
 
+// Sets columns[d * pitch] to feature d of kLanes rows, and to 0 up to the padded width.
+template <typename Type>
+PYSCENE_INLINE void to_columns(const typename Type::Element* const* rows, int64_t width,
+                               Floats* columns, int pitch = 1) {
+  for_each_vector(width, [&](int64_t at, int n) PYSCENE_INLINED {
+    Floats block[kLanes];
+    PYSCENE_UNROLL
+    for (int i = 0; i < kLanes; ++i) block[i] = read<Type>(rows[i] + at, n);
+    transpose(block);
+    PYSCENE_UNROLL
+    for (int d = 0; d < kLanes; ++d) columns[(at + d) * pitch] = block[d];
+  });
+}
+
 // A matrix of any float type and strides, seen as rows of float32.
 class Rows {
  public:
@@ -119,12 +136,22 @@ class Rows {
   int64_t padded_width() const { return round_up(width(), kLanes); }
   int64_t row_bytes() const { return width() * element_bytes_; }
 
+  // Calls `body` with the type that `get` is quickest for.
+  template <typename Body>
+  PYSCENE_INLINE void with_own_type(Body body) const {
+    with_type(matrix_.stride[1] == 1 ? matrix_.dtype : Dtype::float32, body);
+  }
+
   // Points to each listed row: where it lies if it is fit to use there, else to a copy in `spare`,
-  // which has padded_width() floats for each.
-  PYSCENE_INLINE void get(const int32_t* rows, int count, float* spare, const float** found) const {
-    if (matrix_.dtype != Dtype::float32 || matrix_.stride[1] != 1)
-      return convert(rows, count, spare, found);
-    for (int i = 0; i < count; ++i) found[i] = matrix_.as<float>() + matrix_.offset(rows[i], 0);
+  // which has padded_width() floats for each. Type is Float32, or the one from with_own_type.
+  template <typename Type = Float32>
+  PYSCENE_INLINE void get(const int32_t* rows, int count, float* spare,
+                          const typename Type::Element** found) const {
+    if constexpr (Type::kDtype == Dtype::float32)
+      if (matrix_.dtype != Dtype::float32 || matrix_.stride[1] != 1)
+        return convert(rows, count, spare, found);
+    const auto* first = matrix_.as<typename Type::Element>();
+    for (int64_t i = 0, step = matrix_.stride[0]; i < count; ++i) found[i] = first + rows[i] * step;
   }
 
   const float* get(int64_t row, float* spare) const {

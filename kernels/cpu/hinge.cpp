@@ -1,11 +1,10 @@
-// A task owns a strip of rows, one a lane, and meets the rows from there on, a block at a time.
-// Squared distances stay in registers until they have become pulls (ℓ where the margin is positive,
-// else 0), and pulls stay in the L1 cache until they have been multiplied into the strip's
-// gradient.
+// Two passes. In the first a task owns a strip of rows, one a lane, and meets the rows from there
+// on. Squared distances stay in registers, and a pair leaves one bit: whether its margin is
+// positive. In the second a task owns some rows of the gradient, with lanes along the features. It
+// turns their bits into pulls (ℓ where the bit is set, else 0) and multiplies the rows by those.
 //
-// A pair is measured once, and leaves one bit: whether it pulls. From those bits a second pass
-// gives the later row its share. So no two tasks write one row, and the result does not depend on
-// the threads. Strips go in bands, which keeps the bits to kBand a row.
+// So a pair is measured once, only bits pass between threads, and the result does not depend on
+// who takes which task. Strips go in bands, which keeps the bits to kBand a row.
 #include <numeric>
 #include <stdexcept>
 #include <vector>
@@ -17,306 +16,305 @@
 namespace pyscene::PYSCENE_LEVEL {
 namespace {
 
-constexpr int kStripVectors = 2;
-constexpr int kStrip = kStripVectors * kLanes;
-constexpr int kTile =
-    std::min(kRegisters / 4, kLanes);  // the other rows, or the features, in a register tile
-constexpr int kBlock = 128;
-constexpr int64_t kBand = 2048;
+// A register tile is kTile broadcast rows by kTileVectors vectors.
+constexpr int kTile = std::min(kRegisters / 4, kLanes);
+constexpr int kTileVectors = 2;
+constexpr int kStrip = kTileVectors * kLanes;
+constexpr int kBlock = 64;       // rows that are summed apart before they join a total
+constexpr int kMostOwned = 128;  // rows of the gradient in a task
+constexpr int64_t kBand = 128 * kLanes;
 
-constexpr int kTilesInTask = 8;  // for packing
-
-using Column = Floats[kStripVectors];  // one value for each row of a strip
-
-// The labelled rows, less their centre so that the gradient's two terms do not cancel.
-class Packed {
- public:
-  explicit Packed(const Hinge& problem)
-      : rows(labelled_rows(problem.labels)),
-        count(rows.size()),
-        width(round_up(problem.embeddings.size[1], kTile)),
-        classes(round_up(count, kStrip)),
-        values_(round_up(count, kTile) * width) {
-    number_classes(problem.labels);
-  }
-
-  void fill(const Rows& embeddings, Context& context) {
-    const int64_t padded = round_up(width, kLanes), tiles = ceil_div(count, kTile);
-    const Buffer<float> centre(4 * padded);
-    find_centre(embeddings, rows.data(), count, centre, centre + padded);
-    share(context, ceil_div(tiles, kTilesInTask), 0.5 * count * width, [&](Tasks& tasks) {
-      const Buffer<float> spare(kTile * padded);
-      for (int64_t task; tasks.take(task);)
-        for (int64_t tile = task * kTilesInTask; tile < std::min((task + 1) * kTilesInTask, tiles);
-             ++tile)
-          fill_tile(embeddings, tile * kTile, centre, spare);
-    });
-  }
-
-  // Rows are interleaved kTile at a time, so feature d is at(row)[d * kTile].
-  float* at(int64_t row) const { return values_ + row / kTile * kTile * width + row % kTile; }
-
-  const std::vector<int32_t> rows;
-  const int64_t count, width;
-  std::vector<int32_t> classes;
-
- private:
-  // The last tile is filled up with its first row.
-  void fill_tile(const Rows& embeddings, int64_t first, const float* centre, float* spare) {
-    const int present = std::min<int64_t>(kTile, count - first);
-    const float* tile[kTile];
-    embeddings.get(&rows[first], present, spare, tile);
-    std::fill(tile + present, std::end(tile), tile[0]);
-    float* to = at(first);
-    for_each_vector(embeddings.width(), [&](int64_t d, int n) __attribute__((always_inline)) {
-      Floats block[kLanes] = {};
-      PYSCENE_UNROLL
-      for (int i = 0; i < kTile; ++i) block[i] = read<Float32>(tile[i] + d, n) - load(centre + d);
-      transpose(block);
-      PYSCENE_UNROLL
-      for (int i = 0; i < kLanes; ++i)
-        if (i < n) std::memcpy(to + (d + i) * kTile, &block[i], kTile * sizeof(float));
-    });
-    std::fill(to + embeddings.width() * kTile, to + width * kTile, 0.f);
-  }
-
-  static std::vector<int32_t> labelled_rows(const Array<1>& labels) {
-    std::vector<int32_t> rows;
-    rows.reserve(labels.size[0]);
+// The rows that take part. Everything below numbers them by their place here.
+struct Labelled {
+  explicit Labelled(const Array<1>& labels)
+      : rows(labels.size[0]), classes(round_up(labels.size[0], kStrip)) {
+    std::vector<int64_t> large;
     for (int64_t row = 0; row < labels.size[0]; ++row) {
       const int64_t label = labels.integer(row);
       if (label < kUnlabelled) throw std::invalid_argument(PYSCENE_BAD_HINGE_LABEL);
-      if (label != kUnlabelled) rows.push_back(row);
+      if (label > INT32_MAX) large.push_back(label);
+      if (label != kUnlabelled) rows[count] = row, classes[count++] = label;
     }
-    return rows;
-  }
-
-  // A label too large for a lane is replaced by a negative number, from its rank among such labels.
-  void number_classes(const Array<1>& labels) {
-    std::vector<int64_t> large;
-    for (const int32_t row : rows)
-      if (labels.integer(row) > INT32_MAX) large.push_back(labels.integer(row));
+    // A label too large for a lane becomes a negative number, from its rank among such labels.
     std::sort(large.begin(), large.end());
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t label = labels.integer(rows[i]);
-      classes[i] = label <= INT32_MAX
-                       ? label
-                       : large.begin() - std::upper_bound(large.begin(), large.end(), label);
-    }
+    for (int64_t i = 0; !large.empty() && i < count; ++i)
+      if (const int64_t label = labels.integer(rows[i]); label > INT32_MAX)
+        classes[i] = large.begin() - std::upper_bound(large.begin(), large.end(), label);
   }
 
-  Buffer<float> values_;
+  // ℓ between each of kLanes rows and one other.
+  Floats signs(int64_t first, int64_t other) const {
+    return load<Ints>(&classes[first]) == classes[other] ? splat(1.f) : splat(-1.f);
+  }
+
+  std::vector<int32_t> rows, classes;
+  int64_t count = 0;
 };
 
-// For each strip of a band and each later row, a bit for each of the strip's rows that it pulls.
-class Pulling {
+// For each kLanes rows of a band and each row from there on, a bit for each lane: whether the pair
+// has a positive margin.
+class Marks {
  public:
-  explicit Pulling(int64_t rows)
-      : rows_(round_up(rows, kStrip)), bits_(std::min(rows_, kBand) / kStrip * rows_) {}
+  explicit Marks(int64_t rows)
+      : rows_(round_up(rows, kStrip)), bits_(std::min(rows_, kBand) / kLanes * rows_) {}
 
-  uint32_t* of_strip(int64_t row) const { return bits_ + row % kBand / kStrip * rows_; }
+  uint16_t* of(int64_t first) const { return bits_ + first % kBand / kLanes * rows_; }
 
  private:
   int64_t rows_;
-  Buffer<uint32_t> bits_;
+  Buffer<uint16_t> bits_;
+};
+
+// What both passes work with.
+struct Pairs {
+  const Hinge& problem;
+  const Rows embeddings;
+  const Labelled labelled;
+  const Marks marks{labelled.count};
+
+  // Points to `size` rows from `first` on. The first stands in for any past the end.
+  void get(int64_t first, int size, float* spare, const float** found) const {
+    const int present = std::min<int64_t>(size, labelled.count - first);
+    embeddings.get(&labelled.rows[first], present, spare, found);
+    std::fill(found + present, found + size, found[0]);
+  }
 };
 
 class Strip {
+  using Column = Floats[kTileVectors];  // one value for each row of the strip
+
  public:
-  Strip(const Hinge& problem, const Packed& packed, const Pulling& pulling)
-      : problem_(problem),
-        packed_(packed),
-        pulling_(pulling),
-        own_(packed.width),
-        pulled_(packed.width) {}
+  explicit Strip(const Pairs& pairs)
+      : pairs_(pairs),
+        own_(pairs.embeddings.padded_width()),
+        spare_(kStrip * pairs.embeddings.padded_width()) {}
 
-  void open(int64_t first) {
-    first_ = first;
-    rows_ = std::min<int64_t>(kStrip, packed_.count - first);
-    for (int i = 0; i < kStrip; i += kTile) {
-      const float* from = packed_.at(first + (i < rows_ ? i : 0));
-      float* to = reinterpret_cast<float*>(+own_) + i;
-      for (int64_t d = 0, width = packed_.width; d < width; ++d)
-        std::memcpy(to + d * kStrip, from + d * kTile, kTile * sizeof(float));
-    }
-    std::memcpy(classes_, &packed_.classes[first], sizeof classes_);
-    std::memset(pulled_, 0, packed_.width * sizeof(Column));
-    std::memset(net_pull_, 0, sizeof(Column));
-  }
-
-  // Returns the margins of the ordered pairs whose earlier row is in the strip.
-  double meet_later_rows() {
-    double loss = finite() ? 0 : kNaN;
-    for (int64_t block = first_, size; block < packed_.count; block += size) {
-      const bool itself = block == first_;
-      size = itself ? rows_ : std::min<int64_t>(kBlock, packed_.count - block);
+  // Marks the pairs whose earlier row is in the strip, and returns their margins in both orders.
+  double measure(int64_t first) {
+    const int64_t count = pairs_.labelled.count;
+    const int32_t rows = std::min<int64_t>(kStrip, count - first);
+    double loss = open(first) ? 0 : kNaN;
+    for (int64_t block = first, size; block < count; block += size) {
+      const bool itself = block == first;
+      size = itself ? rows : std::min<int64_t>(kBlock, count - block);
       Column margins{};
-      for (int64_t j = 0; j < size; j += kTile) meet(block + j, pulls_ + j, margins);
-      for (int v = 0; v < kStripVectors; ++v)
+      for (int64_t j = 0; j < size; j += kTile) meet(first, block + j, margins);
+      for (int v = 0; v < kTileVectors; ++v)
         loss += (itself ? 1. : 2.) *
-                reduce(lane_numbers() + v * kLanes < rows_ ? margins[v] : Floats{}, add);
-      if (problem_.gradient) pull(block, size);
+                reduce(lane_numbers() + v * kLanes < rows ? margins[v] : Floats{}, add);
     }
     return loss;
   }
 
-  void recall_earlier_rows(int64_t band) {
-    const int64_t stop = std::min(first_, band + kBand);
-    for (int64_t block = band; block < stop; block += kBlock) {
-      const int64_t size = std::min<int64_t>(kBlock, stop - block);
-      for (int64_t j = 0; j < size; j += kStrip) recall(block + j, pulls_ + j);
-      pull(block, size);
+ private:
+  // Returns whether the strip's rows are finite.
+  bool open(int64_t first) {
+    const float* rows[kStrip];
+    pairs_.get(first, kStrip, spare_, rows);
+    const int64_t width = pairs_.embeddings.width();
+    for (int v = 0; v < kTileVectors; ++v)
+      to_columns<Float32>(rows + v * kLanes, width, own_[0] + v, kTileVectors);
+    Ints peak{};  // as bits, by which NaN is the greatest
+    for (int64_t d = 0; d < width; ++d)
+      for (const Floats x : own_[d]) peak = max(peak, Ints(abs(x)));
+    return at_most(Floats(peak), splat(kLargest)) == kAllLanes;
+  }
+
+  // Marks the pairs with kTile other rows, and adds up their margins.
+  void meet(int64_t first, int64_t other, Column& margins) {
+    const float* others[kTile];
+    pairs_.get(other, kTile, spare_, others);
+    Column squares[kTile] = {};
+    const Column* own = own_;
+    for (int64_t d = 0, width = pairs_.embeddings.width(); d < width; ++d) {
+      PYSCENE_UNROLL
+      for (int j = 0; j < kTile; ++j) PYSCENE_UNROLL
+      for (int v = 0; v < kTileVectors; ++v) {
+        const Floats gap = own[d][v] - others[j][d];
+        squares[j][v] = fma(gap, gap, squares[j][v]);
+      }
+    }
+
+    const float tau = pairs_.problem.tau;
+    const int64_t count = pairs_.labelled.count;
+    const bool edge = other < first + kStrip || other + kTile > count;
+    PYSCENE_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) {
+      const int64_t start = first + v * kLanes;
+      uint16_t* marks = pairs_.marks.of(start) + other;
+      Floats sum{};
+      PYSCENE_UNROLL
+      for (int j = 0; j < kTile; ++j) {
+        const Floats sign = pairs_.labelled.signs(start, other + j);
+        Floats margin = max(Floats{}, fma(sign, squares[j][v] - tau, splat(1.f)));
+        if (edge)
+          margin = other + j >= count                             ? Floats{}
+                   : lane_numbers() == int32_t(other + j - start) ? Floats{}
+                                                                  : margin;
+        marks[j] = at_most(margin, Floats{}) ^ kAllLanes;
+        sum += margin;
+      }
+      margins[v] += sum;
     }
   }
 
-  void add_to_gradient(float scale) const {
-    const int64_t width = problem_.embeddings.size[1];
-    for (int v = 0; v * kLanes < rows_; ++v) {
-      const int32_t* rows = &packed_.rows[first_ + v * kLanes];
-      const int count = lanes_left(v * kLanes, rows_);
-      for_each_vector(width, [&](int64_t at, int n) __attribute__((always_inline)) {
-        Floats block[kLanes] = {};
-        PYSCENE_UNROLL
-        for (int d = 0; d < kLanes; ++d)
-          if (d < n) block[d] = own_[at + d][v] * net_pull_[v] - pulled_[at + d][v];
-        transpose(block);
-        float* gradient = problem_.gradient + at;
-        PYSCENE_UNROLL
-        for (int i = 0; i < kLanes; ++i) {
-          if (i >= count) continue;
-          float* to = gradient + rows[i] * width;
-          write<Float32>(to, fma(block[i], splat(scale), read<Float32>(to, n)), n);
+  const Pairs& pairs_;
+  Buffer<Column> own_;
+  Buffer<float> spare_;
+};
+
+// Row i's gradient is scale · (xᵢ · Σⱼ pull − Σⱼ pull · xⱼ). Rows are taken less their centre, so
+// that the two terms do not cancel.
+class Gradient {
+  static constexpr int kPitch = kBlock + 1;  // keeps one row's vectors in different cache sets
+
+ public:
+  Gradient(const Pairs& pairs, const float* centre, int64_t most_owned)
+      : pairs_(pairs),
+        centre_(centre),
+        vectors_(pairs.embeddings.padded_width() / kLanes),
+        block_(vectors_ * kPitch),
+        pulled_(most_owned * vectors_),
+        spare_(vectors_ * kLanes) {}
+
+  // Gives the rows [first, last) their share of the pairs whose earlier row is in the band.
+  void add_band(int64_t band, int64_t first, int64_t last, float scale) {
+    const int64_t count = pairs_.labelled.count, band_end = std::min(band + kBand, count);
+    std::fill_n(+pulled_, round_up(last - first, kTile) * vectors_, Floats{});
+    Floats net_pulls[kMostOwned / kLanes] = {};
+    for (int64_t block = band; block < (first < band_end ? count : band_end); block += kBlock) {
+      const int size = std::min<int64_t>(kBlock, count - block);
+      for (int j = 0; j < size; ++j)
+        for_each_centred(block + j, [to = block_ + j](int64_t at, int, Floats x) {
+          to[at / kLanes * kPitch] = x;
+        });
+      for (int64_t own = first; own < last && std::min(own, block) < band_end; own += kLanes) {
+        net_pulls[(own - first) / kLanes] += find_pulls(own, block, size);
+        for (int i = 0; i < lanes_left(own, last); i += kTile) {
+          Floats* pulled = pulled_ + (own - first + i) * vectors_;
+          int64_t v = 0;
+          for (; v + kTileVectors <= vectors_; v += kTileVectors)
+            pull<kTileVectors>(i, v, size, pulled);
+          for (; v < vectors_; ++v) pull<1>(i, v, size, pulled);
         }
+      }
+    }
+
+    for (int64_t i = 0; i < last - first; ++i) {
+      float* to =
+          pairs_.problem.gradient + pairs_.labelled.rows[first + i] * pairs_.embeddings.width();
+      const Floats* pulled = pulled_ + i * vectors_;
+      const float net_pull = net_pulls[i / kLanes][i % kLanes];
+      for_each_centred(first + i, [=](int64_t at, int n, Floats x) {
+        const Floats before = band ? read<Float32>(to + at, n) : Floats{};
+        write<Float32>(to + at, fma(x * net_pull - pulled[at / kLanes], splat(scale), before), n);
       });
     }
   }
 
  private:
-  bool finite() const {
-    Ints peak{};  // as bits, by which NaN is the greatest
-    for (int64_t d = 0; d < packed_.width; ++d)
-      for (const Floats x : own_[d]) peak = max(peak, Ints(abs(x)));
-    return at_most(Floats(peak), splat(kLargest)) == kAllLanes;
+  template <typename Body>
+  PYSCENE_INLINE void for_each_centred(int64_t row, Body body) const {
+    const float *values, *centre = centre_;
+    pairs_.embeddings.get(&pairs_.labelled.rows[row], 1, spare_, &values);
+    for_each_vector(pairs_.embeddings.width(), [&](int64_t at, int n) PYSCENE_INLINED {
+      body(at, n, read<Float32>(values + at, n) - load(centre + at));
+    });
   }
 
-  Floats signs(int v, int64_t other) const {
-    return classes_[v] == packed_.classes[other] ? splat(1.f) : splat(-1.f);
-  }
-
-  // Finds the pulls of kTile other rows, and adds up their margins.
-  void meet(int64_t other, Column* pulls, Column& margins) {
-    Column squares[kTile] = {};
-    const float* others = packed_.at(other);
-    const Column* own = own_;
-    for (int64_t d = 0; d < packed_.width; ++d, others += kTile) {
-      PYSCENE_UNROLL
-      for (int j = 0; j < kTile; ++j) PYSCENE_UNROLL
-      for (int v = 0; v < kStripVectors; ++v) {
-        const Floats gap = own[d][v] - others[j];
-        squares[j][v] = fma(gap, gap, squares[j][v]);
-      }
+  // Finds the pulls between kLanes rows and each row of a block, and returns their sum. A pair's
+  // mark is kept with its earlier row.
+  Floats find_pulls(int64_t own, int64_t block, int size) {
+    Floats net{};
+    for (int at = 0; at < size; at += kLanes) {
+      const int64_t other = block + at;
+      const auto find = [&](auto marked) PYSCENE_INLINED {
+        for (int j = 0, n = lanes_left(at, size); j < n; ++j)
+          net += pulls_[at + j] = marked(j) != 0 ? pairs_.labelled.signs(own, other + j) : Floats{};
+      };
+      const uint16_t* marks = pairs_.marks.of(std::min(own, other)) + std::max(own, other);
+      if (own <= other)
+        find([=](int j) { return 1 << lane_numbers() & int32_t(marks[j]); });
+      else
+        find([words = widen(load<Shorts>(marks))](int j) { return words & 1 << j; });
     }
+    return net;
+  }
 
-    const float tau = problem_.tau;
-    const bool edge = other < first_ + kStrip || other + kTile > packed_.count;
-    uint32_t bits[kTile] = {};
+  // Adds the block's Σⱼ pull · xⱼ for kTile of those rows from `lane` on, and a few vectors.
+  template <int Vectors>
+  PYSCENE_INLINE void pull(int lane, int64_t vector, int size, Floats* pulled) const {
+    Floats sums[kTile][Vectors] = {};
+    const Floats* others = block_ + vector * kPitch;
+    const float* pulls = reinterpret_cast<const float*>(pulls_) + lane;
+    for (int j = 0; j < size; ++j, pulls += kLanes) {
+      PYSCENE_UNROLL
+      for (int i = 0; i < kTile; ++i) PYSCENE_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[i][v] = fma(splat(pulls[i]), others[v * kPitch + j], sums[i][v]);
+    }
     PYSCENE_UNROLL
-    for (int v = 0; v < kStripVectors; ++v) {
-      const Ints rows = lane_numbers() + int32_t(first_ + v * kLanes);
-      Floats sum{}, net{};
-      PYSCENE_UNROLL
-      for (int j = 0; j < kTile; ++j) {
-        const Floats sign = signs(v, other + j);
-        Floats margin = max(Floats{}, fma(sign, squares[j][v] - tau, splat(1.f)));
-        if (edge)
-          margin = other + j >= packed_.count   ? Floats{}
-                   : rows == int32_t(other + j) ? Floats{}
-                                                : margin;
-        bits[j] |= (at_most(margin, Floats{}) ^ kAllLanes) << v * kLanes;
-        sum += margin;
-        net += pulls[j][v] = margin <= 0 ? Floats{} : sign;
-      }
-      margins[v] += sum;
-      net_pull_[v] += net;
-    }
-    uint32_t* kept = pulling_.of_strip(first_) + other;
-    PYSCENE_UNROLL
-    for (int j = 0; j < kTile; ++j) kept[j] = bits[j];
+    for (int i = 0; i < kTile; ++i) PYSCENE_UNROLL
+    for (int v = 0; v < Vectors; ++v) pulled[i * vectors_ + vector + v] += sums[i][v];
   }
 
-  // Finds the pulls of an earlier strip.
-  void recall(int64_t other, Column* pulls) {
-    for (int v = 0; v < kStripVectors; ++v) {
-      const Ints bits = load<Ints>(pulling_.of_strip(other) + first_ + v * kLanes);
-      Floats net{};
-      for (int j = 0; j < kStrip; ++j)
-        net += pulls[j][v] = (bits & int32_t(1u << j)) != 0 ? signs(v, other + j) : Floats{};
-      net_pull_[v] += net;
-    }
-  }
-
-  // Adds a block's Σⱼ pull · xⱼ.
-  void pull(int64_t block, int64_t size) {
-    for (int64_t feature = 0; feature < packed_.width; feature += kTile) {
-      Column sums[kTile] = {};
-      for (int64_t tile = 0; tile < size; tile += kTile) {
-        const float* others = packed_.at(block + tile) + feature * kTile;
-        _Pragma("GCC unroll 1") for (int j = 0; j < kTile; ++j) PYSCENE_UNROLL
-        for (int d = 0; d < kTile; ++d) PYSCENE_UNROLL
-        for (int v = 0; v < kStripVectors; ++v)
-          sums[d][v] = fma(pulls_[tile + j][v], splat(others[d * kTile + j]), sums[d][v]);
-      }
-      PYSCENE_UNROLL
-      for (int d = 0; d < kTile; ++d) PYSCENE_UNROLL
-      for (int v = 0; v < kStripVectors; ++v) pulled_[feature + d][v] += sums[d][v];
-    }
-  }
-
-  const Hinge& problem_;
-  const Packed& packed_;
-  const Pulling& pulling_;
-  int64_t first_;
-  int32_t rows_;
-  Buffer<Column> own_, pulled_;
-  Ints classes_[kStripVectors];
-  Column net_pull_, pulls_[kBlock];
+  const Pairs& pairs_;
+  const float* centre_;
+  const int64_t vectors_;
+  Buffer<Floats> block_, pulled_;
+  Buffer<float> spare_;
+  Floats pulls_[kBlock];
 };
+
+void hinge_of_rows(const Hinge& problem, const Rows& embeddings, Context& context) {
+  const Pairs pairs{problem, embeddings, Labelled(problem.labels)};
+  const int64_t count = pairs.labelled.count, padded = embeddings.padded_width();
+  const Buffer<float> centre(4 * padded);
+  if (problem.gradient) {
+    find_centre(embeddings, pairs.labelled.rows.data(), count, centre, centre + padded);
+    if (count < problem.labels.size[0])
+      std::fill_n(problem.gradient, problem.labels.size[0] * embeddings.width(), 0.f);
+  }
+
+  const double scale = hinge_scale(count, problem.mean);
+  std::vector<double> losses(ceil_div(count, kStrip));
+  for (int64_t band = 0; band < count; band += kBand) {
+    const int64_t later = count - band, own = std::min(kBand, later);
+    const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 2;
+    share(context, ceil_div(own, kStrip), cycles, [&](Tasks& tasks) {
+      Strip strip(pairs);
+      for (int64_t task; tasks.take(task);)
+        losses[band / kStrip + task] = strip.measure(band + task * kStrip);
+    });
+    if (!problem.gradient) continue;
+
+    const int64_t groups = ceil_div(later, kLanes);
+    const int64_t parts =
+        round_up(ceil_div(later, kMostOwned), workers(context, groups, 2 * cycles));
+    const auto start = [&](int64_t part) {
+      return std::min(count, band + groups * part / parts * kLanes);
+    };
+    share(context, parts, 2 * cycles, [&](Tasks& tasks) {
+      Gradient gradient(pairs, centre, ceil_div(groups, parts) * kLanes);
+      for (int64_t task; tasks.take(task);)
+        gradient.add_band(band, start(task), start(task + 1), 4 * scale);
+    });
+  }
+  *problem.loss = std::accumulate(losses.begin(), losses.end(), 0.) * scale;
+}
 
 }  // namespace
 
 void hinge(const Hinge& problem, Context& context) {
-  Packed packed(problem);
-  if (problem.gradient)
-    std::fill_n(problem.gradient, problem.embeddings.size[0] * problem.embeddings.size[1], 0.f);
-  packed.fill(Rows(problem.embeddings), context);
+  const Rows given(problem.embeddings);
+  if (problem.embeddings.stride[1] == 1) return hinge_of_rows(problem, given, context);
 
-  const double scale = hinge_scale(packed.count, problem.mean);
-  std::vector<double> losses(ceil_div(packed.count, kStrip));
-  const Pulling pulling(packed.count);
-  for (int64_t band = 0; band < packed.count; band += kBand) {
-    const int64_t later = packed.count - band, own = std::min(kBand, later);
-    const double cycles = double(own) * later * (packed.width + 8) / kLanes / 2;
-    share(context, ceil_div(own, kStrip), cycles, [&](Tasks& tasks) {
-      Strip strip(problem, packed, pulling);
-      for (int64_t task; tasks.take(task);) {
-        strip.open(band + task * kStrip);
-        losses[band / kStrip + task] = strip.meet_later_rows();
-        if (problem.gradient) strip.add_to_gradient(4 * scale);
-      }
-    });
-    if (!problem.gradient) continue;
-
-    const int64_t last = (later - 1) / kStrip;  // has most to recall, so it goes first
-    share(context, last, cycles / 2, [&](Tasks& tasks) {
-      Strip strip(problem, packed, pulling);
-      for (int64_t task; tasks.take(task);) {
-        strip.open(band + (last - task) * kStrip);
-        strip.recall_earlier_rows(band);
-        strip.add_to_gradient(4 * scale);
-      }
-    });
-  }
-  *problem.loss = std::accumulate(losses.begin(), losses.end(), 0.) * scale;
+  // Each row is read many times, so scattered features are gathered once.
+  const auto [rows, width] = problem.embeddings.size;
+  const Buffer<float> copy(rows * given.padded_width());
+  for (int64_t row = 0; row < rows; ++row) given.get(row, copy + row * given.padded_width());
+  hinge_of_rows(problem, Rows({copy, Dtype::float32, {rows, width}, {given.padded_width(), 1}}),
+                context);
 }
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -24,7 +24,7 @@ Floats scaled_exp(Floats x, int bits) {
 
 class Vote {
  public:
-  explicit Vote(const KnnBelief& problem) : problem_(problem), tally_(problem.num_classes) {}
+  explicit Vote(const KnnBelief& problem) : problem_(problem), tally_(2 * problem.num_classes) {}
 
   void operator()(const Neighbours& found) {
     const int64_t classes = problem_.num_classes, count = found.count;
@@ -37,14 +37,15 @@ class Vote {
 
     const float* weights = weigh(found, height);
     std::fill(tally_.begin(), tally_.end(), 0);
+    const Array<1> labels = problem_.key_labels;
     int64_t total = 0;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t weight = weights[i];
-      tally_[problem_.key_labels.integer(found.rows[i])] += weight;
+      tally_[2 * labels.integer(found.rows[i]) + i % 2] += weight;
       total += weight;
     }
     const double share = 1. / total;
-    for (int64_t c = 0; c < classes; ++c) belief[c] = tally_[c] * share;
+    for (int64_t c = 0; c < classes; ++c) belief[c] = (tally_[2 * c] + tally_[2 * c + 1]) * share;
   }
 
  private:
@@ -76,7 +77,7 @@ class Vote {
   }
 
   const KnnBelief& problem_;
-  std::vector<int64_t> tally_;
+  std::vector<int64_t> tally_;  // two a class, so that a run of one label does not wait on itself
   std::vector<float> heights_;
 };
 

@@ -27,6 +27,9 @@
 
 // For loops over an array that must live in registers.
 #define PYSCENE_UNROLL _Pragma("GCC unroll 32")
+#define PYSCENE_KEEP_LOOP _Pragma("GCC unroll 1")
+// For a lambda that is the body of a hot loop.
+#define PYSCENE_INLINED __attribute__((always_inline))
 
 namespace pyscene::PYSCENE_LEVEL {
 
@@ -35,6 +38,9 @@ constexpr float kLargest = std::numeric_limits<float>::max();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 constexpr unsigned kAllLanes = (1u << kLanes) - 1;
 constexpr int kCacheLine = 64;
+
+template <int Value>
+using Constant = std::integral_constant<int, Value>;
 
 template <typename Vector = Floats>
 inline Vector load(const void* from) {

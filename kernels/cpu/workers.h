@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <memory>
-#include <new>
 
 #include "kernels/backend.h"
 #include "kernels/cpu/pages.h"
@@ -14,19 +13,19 @@ namespace pyscene::PYSCENE_LEVEL {
 // Waking other threads takes about this long, so less work than this stays on the caller's.
 constexpr double kForkCycles = 2e4;
 
-// Uninitialised, and aligned to a cache line.
+// Uninitialised, and aligned to a cache line: by hand, since malloc's own way is far slower.
 template <typename T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count) : data_(static_cast<T*>(operator new(count * sizeof(T), kAlign))) {
+  explicit Buffer(int64_t count)
+      : memory_(new char[count * sizeof(T) + kCacheLine]),
+        data_(reinterpret_cast<T*>(round_up(intptr_t(memory_.get()), kCacheLine))) {
     prefer_huge_pages(data_, count * sizeof(T));
   }
-  Buffer(const Buffer&) = delete;
-  ~Buffer() { operator delete(data_, kAlign); }
   operator T*() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlign{kCacheLine};
+  std::unique_ptr<char[]> memory_;
   T* data_;
 };
 
@@ -45,16 +44,20 @@ class Tasks {
   std::atomic<int64_t> next_{0};
 };
 
-// Runs worker(tasks) on as many threads as `cycles`, an estimate of all the work, can keep busy.
+// How many threads `count` tasks can keep busy. `cycles` is an estimate of them all.
+inline int workers(Context& context, int64_t count, double cycles) {
+  return std::max(1., std::min({double(context.threads()), double(count), cycles / kForkCycles}));
+}
+
+// Runs worker(tasks) on that many.
 template <typename Worker>
 void share(Context& context, int64_t count, double cycles, Worker worker) {
   Tasks tasks(count);
   const auto run = [&] { worker(tasks); };
-  const int workers =
-      std::min<double>({double(context.threads()), double(count), cycles / kForkCycles});
-  if (workers <= 1) return run();
+  const int threads = workers(context, count, cycles);
+  if (threads == 1) return run();
   context.parallel(
-      workers, [](const void* state, int) { (*static_cast<decltype(&run)>(state))(); }, &run);
+      threads, [](const void* state, int) { (*static_cast<decltype(&run)>(state))(); }, &run);
 }
 
 }  // namespace pyscene::PYSCENE_LEVEL

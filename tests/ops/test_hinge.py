@@ -57,9 +57,10 @@ def test_wide_embeddings(backend):
     check(backend, on_a_grid(n, d), torch.randint(3, (n,)))
 
 
-def test_more_rows_than_one_band(backend):
+@pytest.mark.parametrize("least_label", [-1, 0])
+def test_more_rows_than_one_band(backend, least_label):
     n = backend.size(2200, 200)
-    check(backend, on_a_grid(n, 2), torch.randint(-1, 30, (n,)))
+    check(backend, on_a_grid(n, 2), torch.randint(least_label, 30, (n,)))
 
 
 def test_a_large_common_offset(backend):
@@ -102,13 +103,14 @@ def test_values_that_are_not_finite(backend, bad):
     assert backend(ops.pairwise_hinge_loss, embeddings, labels).isnan()
 
 
-def test_threads_repeats_and_the_gradient_change_no_bit(backend, set_threads):
-    n = backend.size(700, 100)
+@pytest.mark.parametrize("n", [200, 2300])
+def test_threads_repeats_and_the_gradient_change_no_bit(backend, set_threads, n):
+    n = backend.size(n, 100)
     embeddings, labels = torch.randn(n, 24) / 5, torch.randint(5, (n,))
     set_threads(1)
     first = backend(ours, embeddings, labels)
     same_bits(backend(ops.pairwise_hinge_loss, embeddings, labels), first[0])
-    for threads in 1, 3:
+    for threads in backend.size((1, 2, 3, 7), (1,)):
         set_threads(threads)
         same_bits(backend(ours, embeddings, labels), first)
 

@@ -71,7 +71,7 @@ def test_the_filter_drops_no_neighbour(backend, seed, width, kind, log_scale):
     same_bits([x[::7] for x in together], [torch.cat(x) for x in zip(*alone, strict=True)])
 
 
-@pytest.mark.parametrize("width", [2, 64])
+@pytest.mark.parametrize("width", [16, 64])
 def test_rounding_errors_that_all_point_one_way(backend, width):
     """The worst case of the filter's bound: the neighbour rounds away, a rival nearer."""
     query = torch.full((width,), 0.49)
@@ -90,11 +90,30 @@ def test_large_width_and_k(backend, d, k):
     check(backend, torch.randn(q, d), torch.randn(n + k, d), k)
 
 
-@pytest.mark.parametrize("q", [3, 200])
-def test_many_chunks_of_keys(backend, q):
-    check(
-        backend, torch.randn(backend.size(q, 3), 8), torch.randn(backend.size(40_000, 3000), 8), 20
-    )
+@pytest.mark.parametrize(("q", "d"), [(3, 8), (70, 3), (200, 32)])
+def test_many_chunks_of_keys(backend, q, d):
+    q, n = backend.size((q, 40_000), (3, 3000))
+    check(backend, torch.randn(q, d), torch.randn(n, d), 20)
+
+
+def test_short_rows_give_the_same_bits_alone_and_together(backend, dtype):
+    """On the CPU, few and short keys are transposed for many queries, and read in place for one."""
+    for width in range(1, 36, backend.size(1, 17)):
+        queries, keys = torch.randn(39, width).to(dtype), torch.randn(150, width).to(dtype)
+        together = backend(ops.knn, queries, keys, 150)
+        for first, last in (0, 1), (32, 34), (38, 39):
+            alone = backend(ops.knn, queries[first:last], keys, 150)
+            same_bits(alone, tuple(x[first:last] for x in together))
+
+
+@pytest.mark.parametrize("q", [1, 100])
+@pytest.mark.parametrize("k", [1, 9, 24, 60])
+def test_neighbours_that_all_share_a_lane(backend, q, k):
+    """The first bound comes from the least of each lane, which then says little."""
+    q, n = backend.size((q, 4096), (min(q, 4), 512))
+    keys = torch.randn(n, 48)
+    keys[::16] /= 10
+    check(backend, torch.randn(q, 48) / 10, keys, k)
 
 
 def test_a_query_equal_to_a_key_is_at_zero(backend):
@@ -105,11 +124,12 @@ def test_a_query_equal_to_a_key_is_at_zero(backend):
     assert not distances[:, 0].any()
 
 
-@pytest.mark.parametrize("q", [1, 100])
+@pytest.mark.parametrize(("q", "repeats"), [(1, 1), (100, 1), (100, 12)])
 @pytest.mark.parametrize("spread", [1, 3])
-def test_ties_go_to_the_lower_index(backend, q, spread):
+def test_ties_go_to_the_lower_index(backend, q, repeats, spread):
     q, n = backend.size((q, 5000), (min(q, 5), 2100))
     queries, keys = torch.randint(3, (q, 4)).float(), torch.randint(spread, (n, 4)).float()
+    queries, keys = queries.repeat(1, repeats), keys.repeat(1, repeats)  # wide rows are filtered
     same_bits(backend(ops.knn, queries, keys, 100)[1], reference.knn(queries, keys, 100)[1])
 
 

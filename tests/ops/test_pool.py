@@ -102,13 +102,30 @@ def test_no_images_or_no_channels(backend, shape):
 
 
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
-def test_batching_and_threads_change_no_bit(backend, set_threads, layout):
-    features = layout(torch.randn(backend.size((6, 80, 33, 31), (3, 20, 9, 11))))
+@pytest.mark.parametrize("levels", [1, 3])
+def test_batching_and_threads_change_no_bit(backend, set_threads, layout, levels):
+    features = layout(torch.randn(backend.size((4, 150, 83, 61), (3, 20, 9, 11))))
+    upstream = upstream_for(features, levels)
     set_threads(1)
-    first = backend(ops.pyramid_pool, features, 3)
-    set_threads(3)
-    same_bits(backend(ops.pyramid_pool, features, 3), first)
-    same_bits(backend(ops.pyramid_pool, features[-1:], 3), first[-1:])
+    first = backend(ours, features, levels, upstream)
+    for threads in 2, 3:
+        set_threads(threads)
+        same_bits(backend(ours, features, levels, upstream), first)
+        last = backend(ours, features[-1:], levels, upstream[-1:])
+        same_bits(last, tuple(x[-1:] for x in first))
+
+
+@pytest.mark.parametrize("height", [5, 70])
+def test_rows_of_every_length(backend, dtype, height):
+    """Each length ends on its own kind of load and store, and tall bands are read another way."""
+    for length in range(1, 84, backend.size(1, 41)):
+        check(backend, torch.randn(1, 18, height, length).to(dtype), 2)
+        check(backend, channels_last(torch.randn(1, length, height, 3).to(dtype)), 2)
+
+
+def test_pixels_that_share_their_memory(backend):
+    check(backend, torch.randn(2, 20, 1, 1).expand(2, 20, 40, 5), 2)
+    check(backend, torch.randn(2, 1, 1, 19).expand(2, 20, 70, 19), 2)
 
 
 def test_the_second_derivative(backend):

@@ -1,7 +1,8 @@
 // The exact squared distance, which alone decides who is a neighbour.
 //
-// Lanes run along the features, so keys are read where they lie. Every tile shape sums a pair in
-// the same order, and so gives the same bits.
+// With lanes along the features, keys are read where they lie. With lanes along the keys, they must
+// be transposed first, but no sum has to cross lanes, which is most of the work for short rows.
+// Both ways, and every tile shape, sum a pair in the same order, and so give the same bits.
 #pragma once
 
 #include "kernels/cpu/elements.h"
@@ -11,12 +12,13 @@ namespace pyscene::PYSCENE_LEVEL {
 // With this many queries a tile is nearly square, and needs the fewest loads.
 constexpr int kExactQueries = kLanes == 16 ? 4 : 2;
 
-template <int Queries, int Keys>
-PYSCENE_INLINE void sum_squares(const float* const* queries, const float* const* keys,
-                                int64_t width, Lookahead& ahead, Floats* sums) {
+template <typename Type, int Queries, int Keys>
+PYSCENE_INLINE void sum_squares(const float* const* queries,
+                                const typename Type::Element* const* keys, int64_t width,
+                                Lookahead& ahead, Floats* sums) {
   PYSCENE_UNROLL
   for (int i = 0; i < Queries * Keys; ++i) sums[i] = Floats{};
-  for_each_vector(width, [&](int64_t at, int n) __attribute__((always_inline)) {
+  for_each_vector(width, [&](int64_t at, int n) PYSCENE_INLINED {
     PYSCENE_UNROLL
     for (int k = 0; k < Keys; ++k) ahead.fetch();
     PYSCENE_UNROLL
@@ -24,7 +26,7 @@ PYSCENE_INLINE void sum_squares(const float* const* queries, const float* const*
       const Floats query = read<Float32>(queries[q] + at, n);
       PYSCENE_UNROLL
       for (int k = 0; k < Keys; ++k) {
-        const Floats gap = query - read<Float32>(keys[k] + at, n);
+        const Floats gap = query - read<Type>(keys[k] + at, n);
         sums[q * Keys + k] = fma(gap, gap, sums[q * Keys + k]);
       }
     }
@@ -33,25 +35,48 @@ PYSCENE_INLINE void sum_squares(const float* const* queries, const float* const*
 
 // squares[q] gets the squared distances from queries[q] to kLanes keys. Fetches once for each
 // vector of each key.
-template <int Queries>
-PYSCENE_INLINE void measure(const float* const* queries, const float* const* keys, int64_t width,
-                            Lookahead& ahead, Floats* squares) {
+template <typename Type, int Queries>
+PYSCENE_INLINE void measure(const float* const* queries, const typename Type::Element* const* keys,
+                            int64_t width, Lookahead& ahead, Floats* squares) {
   constexpr int kKeys = kLanes / Queries;
   constexpr int kAtOnce = std::min(kKeys, 8);  // more would leave no registers for their addresses
   for (int part = 0; part < Queries; ++part) {
     Floats sums[kLanes];
     PYSCENE_UNROLL
     for (int k = 0; k < kKeys; k += kAtOnce)
-      sum_squares<Queries, kAtOnce>(queries, keys + part * kKeys + k, width, ahead, sums + k);
+      sum_squares<Type, Queries, kAtOnce>(queries, keys + part * kKeys + k, width, ahead, sums + k);
     squares[part] = reduce_each(sums, add);
   }
   transpose<Queries>(squares);
 }
 
+// As `measure`, from columns. Sums every Step-th feature from First on, by reduce_each's tree.
+template <int Queries, int First = 0, int Step = 1>
+PYSCENE_INLINE void measure_columns(const float* const* queries, const Floats* columns,
+                                    int64_t width, Floats* squares) {
+  if constexpr (Step < kLanes) {
+    Floats rest[Queries];
+    measure_columns<Queries, First, 2 * Step>(queries, columns, width, squares);
+    measure_columns<Queries, First + Step, 2 * Step>(queries, columns, width, rest);
+    PYSCENE_UNROLL
+    for (int q = 0; q < Queries; ++q) squares[q] += rest[q];
+  } else {
+    PYSCENE_UNROLL
+    for (int q = 0; q < Queries; ++q) squares[q] = Floats{};
+    for (int64_t d = First; d < width; d += kLanes) {
+      PYSCENE_UNROLL
+      for (int q = 0; q < Queries; ++q) {
+        const Floats gap = columns[d] - queries[q][d];
+        squares[q] = fma(gap, gap, squares[q]);
+      }
+    }
+  }
+}
+
 // Calls body(at, group, ahead) for each kLanes of the listed rows; the last group is filled up with
 // its first row. The body should fetch `passes` times for each vector of each row. `spare` has room
 // for a group of padded rows.
-template <typename Body>
+template <typename Type, typename Body>
 PYSCENE_INLINE void for_each_group(const Rows& matrix, const int32_t* rows, int64_t count,
                                    int64_t passes, float* spare, Body body) {
   const int64_t bytes = std::max<int64_t>(matrix.row_bytes(), 1), padded = matrix.padded_width();
@@ -65,11 +90,11 @@ PYSCENE_INLINE void for_each_group(const Rows& matrix, const int32_t* rows, int6
         __builtin_prefetch(matrix.address(rows[i]) +
                            std::min<int64_t>(line * kCacheLine, bytes - 1));
 
-    const float* group[kLanes];
+    const typename Type::Element* group[kLanes];
     if (at + kLanes <= count) {
-      matrix.get(rows + at, kLanes, spare, group);
+      matrix.get<Type>(rows + at, kLanes, spare, group);
     } else {
-      matrix.get(rows + at, count - at, spare, group);
+      matrix.get<Type>(rows + at, count - at, spare, group);
       std::fill(group + (count - at), group + kLanes, group[0]);
     }
     body(at, group, Lookahead{uintptr_t(matrix.address(rows[next])), stretch ? step : 0});

@@ -45,6 +45,9 @@ struct RoundedQuery {
   float minus_twice_scale, square, radius;
 };
 
+// ‖q̂ − k̂‖² less ‖q̂‖², for a tile of queries and a panel of keys.
+using Partials = std::array<Floats[kPanelVectors], kFilterQueries>;
+
 template <typename Codes>
 class Filter {
  public:
@@ -131,10 +134,8 @@ class Filter {
     }
   }
 
-  // Appends to each of kFilterQueries lists the keys of a panel that may lie within its bound.
-  // Returns whether a list is due to be thinned.
-  PYSCENE_INLINE bool scan(const RoundedQuery* queries, Shortlist* lists, const Words* panel,
-                           const Rounded* keys, const int32_t* rows) const {
+  PYSCENE_INLINE void multiply(const RoundedQuery* queries, const Words* panel, const Rounded* keys,
+                               Partials& partials) const {
     Words sums[kFilterQueries][kPanelVectors];
     PYSCENE_UNROLL
     for (int q = 0; q < kFilterQueries; ++q) PYSCENE_UNROLL
@@ -150,25 +151,32 @@ class Filter {
       }
     }
 
-    // Most panels hold nothing for most queries, so first look at each lane's best case, without a
-    // branch. A partial square lacks ‖q̂‖².
+    PYSCENE_UNROLL
+    for (int q = 0; q < kFilterQueries; ++q) PYSCENE_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v)
+      partials[q][v] = fma(to_floats(sums[q][v]) * keys[v].scale,
+                           splat(queries[q].minus_twice_scale), keys[v].square);
+  }
+
+  // Appends to each of kFilterQueries lists the keys of a panel that may lie within its bound.
+  // Returns whether a list is due to be thinned.
+  PYSCENE_INLINE static bool admit(const RoundedQuery* queries, Shortlist* lists,
+                                   const Partials& partials, const Rounded* keys,
+                                   const int32_t* rows) {
     const auto within = [&](int q, Floats partial, Floats radius) {
       const Floats furthest = (lists[q].bound + queries[q].radius) + radius;
       return at_most(fma(-furthest, furthest, partial), splat(-queries[q].square));
     };
+    // Most panels hold nothing for most queries, so first look at each lane's best case, without a
+    // branch.
     Floats widest = keys[0].radius;
     for (int v = 1; v < kPanelVectors; ++v) widest = max(widest, keys[v].radius);
-    Floats partials[kFilterQueries][kPanelVectors];
     unsigned hopeful = 0;
     PYSCENE_UNROLL
     for (int q = 0; q < kFilterQueries; ++q) {
-      Floats least;
+      Floats least = partials[q][0];
       PYSCENE_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) {
-        partials[q][v] = fma(to_floats(sums[q][v]) * keys[v].scale,
-                             splat(queries[q].minus_twice_scale), keys[v].square);
-        least = v ? min(least, partials[q][v]) : partials[q][v];
-      }
+      for (int v = 1; v < kPanelVectors; ++v) least = min(least, partials[q][v]);
       hopeful |= (within(q, least, widest) != 0) << q;
     }
 

@@ -9,8 +9,9 @@
 
 namespace pyscene::PYSCENE_LEVEL {
 
+// The first two measure every key, in place or transposed. The others filter.
 // Coarse codes multiply twice as fast as fine ones, and leave more keys to be measured.
-enum class Method { exact, fine, coarse };
+enum class Method { rows, columns, fine, coarse };
 
 // A task is one block of an image's queries against one slice of its candidates.
 struct Plan {
@@ -23,16 +24,19 @@ struct Plan {
   bool single_chunk;  // then a query is finished as soon as it is scanned, and lists are reused
   double cycles;      // of all tasks together
 
-  bool filtered() const { return method != Method::exact; }
+  bool filtered() const { return method >= Method::fine; }
   int code_bytes() const {
     return method == Method::coarse ? sizeof(CoarseCodes::Code) : sizeof(FineCodes::Code);
   }
+  // The keys that set a filter's first bound.
+  int64_t first_look() const { return std::min(chunk, round_up(512 + 32 * k, kPanelKeys)); }
   int64_t growth() const { return std::max<int64_t>(k + k / 2, 64); }
   int64_t longest_list() const { return k + (filtered() ? 2 * growth() + 128 : growth()); }
   int64_t list_room() const { return round_up(longest_list(), kLanes) + kPanelKeys + kLanes; }
 };
 
 constexpr int64_t kChunkBytes = 512 << 10;   // a chunk's codes stay in the L2 cache
+constexpr int64_t kExactChunk = 2048;        // and so do its squares for a block of queries
 constexpr int64_t kListBytes = 32 << 20;     // for all the lists of a task
 constexpr int64_t kMaxFilteredBlock = 2048;  // beyond which rounding the keys again costs little
 constexpr int64_t kMaxExactBlock = 64;       // the block is read again for every kLanes keys
@@ -40,25 +44,29 @@ constexpr int64_t kMaxExactBlock = 64;       // the block is read again for ever
 // A rough count of the cycles in one task, fitted on Zen 5.
 inline double task_cycles(const Plan& plan, double keys, double width) {
   const double vectors = std::ceil(width / kLanes), k = std::min<double>(plan.k, keys);
-  const double selection = 400 + 30. / kLanes * (k + 32) * std::log2(2 * (keys + 1) / (k + 1));
-  if (!plan.filtered())
-    return keys * (15 + width / 4) + plan.block * (keys * (0.65 * vectors + 2) + selection);
-  const double rounding = 35 + 10 * vectors;
-  const double pair = (width * plan.code_bytes() / 8 + 3) / kLanes;
+  const double selection = k / kLanes * std::log2(2 * (keys + 1) / (k + 1));
+  if (plan.method == Method::rows)
+    return keys * (3 + vectors / 2) +
+           plan.block * (keys * (1.5 + 0.68 * vectors) + 200 + 70 * selection);
+  if (plan.method == Method::columns)
+    return keys * (1.5 + 3.5 * vectors) +
+           plan.block * (keys * 0.8 * width / kLanes + 200 + 70 * selection);
+  const double rounding = 11 + 9 * vectors;
+  const double pair = (5 + 0.14 * width * plan.code_bytes()) / kLanes;
   // In many dimensions distances crowd together, so that a byte's error spans more of them.
   const double crowding = plan.code_bytes() == 1 ? 0.02 * std::sqrt(width) : 0.05;
   const double survivors = k * std::exp(crowding * std::sqrt(2 * std::log((keys + 1) / (k + 1))));
-  const double measuring = std::min(keys, survivors + kLanes / 2) * (10 + width / 3.5);
+  const double measuring = std::min(keys, survivors + kLanes / 2) * (16 + 1.4 * vectors);
   return keys * rounding + round_up(plan.block, kFilterQueries) * keys * pair +
-         plan.block * (rounding + 2 * selection + measuring);
+         plan.block * (rounding + 280 + 40 * selection + measuring);
 }
 
 inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
   const auto [images, queries, width] = search.queries.size;
   Plan best{};
   double least = kInfinity;
-  for (const Method method : {Method::exact, Method::fine, Method::coarse}) {
-    if (method != Method::exact && width > kMaxFilterWidth) break;
+  for (const Method method : {Method::rows, Method::columns, Method::fine, Method::coarse}) {
+    if (method >= Method::fine && width > kMaxFilterWidth) break;
 
     for (int slices = 1; slices <= threads; ++slices) {
       if (threads % slices) continue;
@@ -69,7 +77,9 @@ inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
 
       const int64_t keys =
           ceil_div(ceil_div(candidates, Candidates::kRun), slices) * Candidates::kRun;
-      const int64_t fit = kChunkBytes / (std::max<int64_t>(width, 32) * plan.code_bytes());
+      const int64_t fit = plan.filtered()
+                              ? kChunkBytes / (std::max<int64_t>(width, 32) * plan.code_bytes())
+                              : kExactChunk;
       plan.chunk = round_up(std::max<int64_t>(1, std::min(keys, fit)), Candidates::kRun);
       plan.single_chunk = keys <= plan.chunk;
 

@@ -1,7 +1,8 @@
 // The keys that may still be among one query's k nearest.
 //
-// Keys are appended in any order, and the list is thinned when it has about doubled. Thinning
-// finds the k-th least value by bisection, which is all vector compares: there is no heap.
+// A look at the first keys sets a bound. Keys within it are appended in any order, and the list is
+// thinned when it has about doubled. Thinning finds the k-th least value by bisection, which is all
+// vector compares: there is no heap.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -39,10 +40,23 @@ struct Shortlist {
   }
 };
 
+// The k-th least of a few values, from the rank of each.
+inline float kth_by_rank(const float* values, int64_t size, int32_t k) {
+  Floats kth = splat(kInfinity);
+  for (int64_t at = 0; at < size; at += kLanes) {
+    const Floats own = load(values + at);
+    Ints rank{};
+    for (int64_t i = 0; i < size; ++i) rank -= values[i] <= own;
+    kth = rank >= k ? min(kth, own) : kth;
+  }
+  return reduce(kth, min);
+}
+
 // A limit that at least k of the values do not exceed, and at most k + excess unless there are
 // ties. There are k values or more, none negative or NaN, with room for a vector after them.
 inline float kth_least(float* values, int64_t size, int64_t k, int64_t excess) {
   store(values + size, splat(kNaN));
+  if (size <= 3 * kLanes) return kth_by_rank(values, size, k);
   Floats least = splat(kInfinity), greatest{};
   for (int64_t at = 0; at < size; at += kLanes) {
     least = min(least, load(values + at));
@@ -61,6 +75,21 @@ inline float kth_least(float* values, int64_t size, int64_t k, int64_t excess) {
     low ^= (low ^ (middle + 1)) & ~enough;
   }
   return load<float>(&high);
+}
+
+// A limit that at least k values do not exceed, and about 1.4·k in all, from one pass: the k-th
+// least of the minima of 2·k groups. vector(i) gives each kLanes of the values, of which any may be
+// NaN and none is negative. `spare` is as long as a list's arrays.
+template <typename Vector>
+PYSCENE_INLINE float first_limit(int64_t vectors, int64_t k, float* spare, Vector vector) {
+  const int64_t groups = ceil_div(2 * k, kLanes);
+  if (vectors < 2 * groups) return kInfinity;
+  for (int64_t group = 0; group < groups; ++group) {
+    Floats least = splat(kInfinity);
+    for (int64_t i = group; i < vectors; i += groups) least = min(least, vector(i));
+    store(spare + group * kLanes, least);
+  }
+  return kth_least(spare, groups * kLanes, k, k / 8);
 }
 
 // Drops the entries that k others are sure to beat. `spare` is as long as the list's arrays.
