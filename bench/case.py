@@ -22,6 +22,7 @@ class Work:
     written_bytes: int
     operations: float = 0
     arithmetic: str = "float32"  # the kind of matrix product that sets the limit
+    autograd: bool = False  # whether the call goes on to a backward pass
 
 
 @dataclass(frozen=True, kw_only=True)

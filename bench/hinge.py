@@ -89,4 +89,5 @@ class Hinge(Case):
         elif self.N > 8192:
             del peers["autograd"]  # it holds several N×N matrices
         ours = with_gradient(partial(ops.pairwise_hinge_loss, labels=labels, tau=TAU), x, None)
-        return Work(ours, peers, agreement, [x], x.nbytes, 4 * self.N**2 * self.D)
+        # Half a product measures each pair once, and a whole one gives the gradient.
+        return Work(ours, peers, agreement, [x], x.nbytes, 3 * self.N**2 * self.D, autograd=True)

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
 from importlib import metadata
@@ -11,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from bench.case import Work
+from bench.case import Call, Work, with_gradient
 from bench.timing import repeatedly
 from pyscene import ops
 
@@ -47,7 +49,6 @@ def describe(device: torch.device) -> dict[str, Any]:
         "build": asdict(ops.build_info()),
         "libraries": {name: installed[name] for name in LIBRARIES if name in installed},
         "operations_per_second": {kind: product_rate(kind, device) for kind in kinds},
-        "written_bytes_per_second": write_rate(device),
     }
 
 
@@ -68,18 +69,35 @@ def product_rate(arithmetic: str, device: torch.device) -> float:
     return 2 * n**3 / min(min(repeatedly(product, device, 0.2)) for product in products)
 
 
-@cache
-def write_rate(device: torch.device) -> float:
-    x = torch.zeros(2**28 if device.type == "cuda" else 2**24, device=device)
-    return x.nbytes / min(repeatedly(partial(x.fill_, 1), device, 0.05))
+def typical(call: Call, device: torch.device) -> float:
+    return float(np.median(repeatedly(call, device, 0.02)))
+
+
+def read_time(tensor: Tensor) -> float:
+    """One read of this very tensor, less the cost of the call."""
+    words = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)[tensor.data_ptr() % 4 :]
+    words = words[: len(words) // 4 * 4].view(torch.float32)  # torch sums these fastest
+    return max(0, typical(words.sum, words.device) - typical(words[:1].sum, words.device))
+
+
+def write_time(size: int, device: torch.device) -> float:
+    """Filling a new array, less the cost of the call. A large one needs new pages from the system.
+
+    NumPy asks for huge pages and torch does not, so the quicker of the two counts.
+    """
+    makers: list[Callable[[int], Tensor]] = [partial(torch.empty, device=device)]
+    if device.type == "cpu":
+        makers.append(lambda count: torch.from_numpy(np.empty(count, np.float32)))
+
+    def fill(make: Callable[[int], Tensor], count: int) -> float:
+        return typical(lambda: make(count).fill_(1), device)
+
+    return max(0, min(fill(make, size // 4) - fill(make, 1) for make in makers))
 
 
 def limit(work: Work, device: torch.device) -> float:
-    """The longer of the arithmetic, and one read of these very inputs plus the result's write."""
-    traffic = work.written_bytes / write_rate(device)
-    for tensor in work.read:
-        flat = tensor.as_strided([tensor.numel()], [1])
-        words = flat.view(torch.uint8)[flat.data_ptr() % 4 :]
-        words = words[: len(words) // 4 * 4].view(torch.float32)  # torch sums these fastest
-        traffic += float(np.median(repeatedly(words.sum, device, 0.02)))
-    return max(traffic, work.operations / product_rate(work.arithmetic, device))
+    """A built-in operator's call on one value, plus the longer of traffic and arithmetic."""
+    one = torch.ones(1, device=device)
+    call = typical(with_gradient(torch.sum, one, None) if work.autograd else one.sum, device)
+    traffic = sum(map(read_time, work.read)) + write_time(work.written_bytes, device)
+    return call + max(traffic, work.operations / product_rate(work.arithmetic, device))

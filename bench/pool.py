@@ -61,4 +61,5 @@ class Pool(Case):
             "bmm": lambda: timed(by_product(x, self.levels)),
         }
         ours = timed(partial(ops.pyramid_pool, levels=self.levels))
-        return Work(ours, peers, agreement, [x], upstream.nbytes + backward * x.nbytes)
+        written = upstream.nbytes + backward * x.nbytes
+        return Work(ours, peers, agreement, [x], written, autograd=backward)

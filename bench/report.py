@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 
 from bench.runner import Row, Score
 
+NEAR_LIMIT = 1.5
+
 
 @dataclass
 class Results:
@@ -69,6 +71,12 @@ def replay_column(row: Row) -> dict[str, str]:
     return {"Graph replay, ms, ours / best peer": text}
 
 
+def limit_column(row: Row) -> dict[str, str]:
+    times = row.ours.seconds / row.limit_seconds
+    over = f"no, {milliseconds(row.ours.seconds - row.limit_seconds)} ms above it"
+    return {f"Within {NEAR_LIMIT} times the limit": "yes" if times <= NEAR_LIMIT else over}
+
+
 def table(rows: list[Row]) -> str:
     replays = any(row.ours.graph_seconds for row in rows)
     return markdown([columns(row) | (replay_column(row) if replays else {}) for row in rows])
@@ -90,7 +98,8 @@ def summary(rows: list[Row], seed: int) -> str:
     close = sorted((row for row in rows if row.ratio < 2), key=lambda row: row.ratio)
     if not close:
         return f"{markdown(lines)}\n\nSeed {seed}. No shape has a ratio under 2."
-    return f"{markdown(lines)}\n\nSeed {seed}. The shapes with a ratio under 2:\n\n{table(close)}"
+    listed = markdown([columns(row) | limit_column(row) for row in close])
+    return f"{markdown(lines)}\n\nSeed {seed}. The shapes with a ratio under 2:\n\n{listed}"
 
 
 def describe(machine: dict[str, Any]) -> str:

@@ -170,4 +170,6 @@ class KnnBelief(Knn):
         def agreement(belief: Tensor) -> float:
             return share_of_close_rows(belief[-1, rows], expected, 1e-4)
 
-        return self.work(ours, peer, agreement, queries, keys, 4 * CLASSES)
+        work = self.work(ours, peer, agreement, queries, keys, 4 * CLASSES)
+        work.read += [labels, *heights]
+        return work
