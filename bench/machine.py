@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
 from importlib import metadata
@@ -73,31 +72,42 @@ def typical(call: Call, device: torch.device) -> float:
     return float(np.median(repeatedly(call, device, 0.02)))
 
 
+@cache
+def call_time(device: torch.device, autograd: bool = False) -> float:
+    """What torch's own `sum` takes for one value, with a backward pass if `autograd`."""
+    one = torch.ones(1, device=device)
+    return typical(with_gradient(torch.sum, one, None) if autograd else one.sum, device)
+
+
 def read_time(tensor: Tensor) -> float:
     """One read of this very tensor, less the cost of the call."""
     words = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)[tensor.data_ptr() % 4 :]
     words = words[: len(words) // 4 * 4].view(torch.float32)  # torch sums these fastest
-    return max(0, typical(words.sum, words.device) - typical(words[:1].sum, words.device))
+    return max(0, typical(words.sum, words.device) - call_time(words.device))
+
+
+@cache
+def fill_time(count: int, device: torch.device, by_numpy: bool) -> float:
+    def new() -> Tensor:
+        if by_numpy:
+            return torch.from_numpy(np.empty(count, np.float32))
+        return torch.empty(count, device=device)
+
+    return typical(lambda: new().fill_(1), device)
 
 
 def write_time(size: int, device: torch.device) -> float:
-    """Filling a new array, less the cost of the call. A large one needs new pages from the system.
+    """Filling a new array, less the cost of the calls. A large one needs new pages.
 
-    NumPy asks for huge pages and torch does not, so the quicker of the two counts.
+    NumPy asks the system for huge pages and torch does not, so the quicker of the two counts.
     """
-    makers: list[Callable[[int], Tensor]] = [partial(torch.empty, device=device)]
-    if device.type == "cpu":
-        makers.append(lambda count: torch.from_numpy(np.empty(count, np.float32)))
-
-    def fill(make: Callable[[int], Tensor], count: int) -> float:
-        return typical(lambda: make(count).fill_(1), device)
-
-    return max(0, min(fill(make, size // 4) - fill(make, 1) for make in makers))
+    ways = [False, True] if device.type == "cpu" else [False]
+    times = (fill_time(size // 4, device, way) - fill_time(1, device, way) for way in ways)
+    return max(0, min(times))
 
 
 def limit(work: Work, device: torch.device) -> float:
-    """A built-in operator's call on one value, plus the longer of traffic and arithmetic."""
-    one = torch.ones(1, device=device)
-    call = typical(with_gradient(torch.sum, one, None) if work.autograd else one.sum, device)
-    traffic = sum(map(read_time, work.read)) + write_time(work.written_bytes, device)
-    return call + max(traffic, work.operations / product_rate(work.arithmetic, device))
+    """The cost of any call, plus the longer of the memory traffic and the arithmetic."""
+    arithmetic = work.operations / product_rate(work.arithmetic, device)
+    traffic = write_time(work.written_bytes, device) + sum(map(read_time, work.read))
+    return call_time(device, work.autograd) + max(traffic, arithmetic)

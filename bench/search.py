@@ -1,5 +1,6 @@
 """The search and the vote: their data, and how results are checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -115,7 +116,9 @@ class Knn(Case):
     def work(
         self, ours: Call, peer: Any, agreement: Any, queries: Tensor, keys: Tensor, row_bytes: int
     ) -> Work:
-        peers = {name: partial(peer, name) for name in search_peers.on(keys.device)}
+        peers: dict[str, Callable[[], Call]] = {
+            name: partial(peer, name) for name in search_peers.on(keys.device)
+        }
         rows = len(queries) * self.Q
         arithmetic = "float16" if keys.is_cuda else "int8"
         operations = 2 * rows * self.N * self.D

@@ -65,7 +65,7 @@ struct Grid {
     const int64_t reads = channels_last ? all * height * width
                           : pieces == 1 ? channels * ceil_div(height * width, kLanes)
                                         : channels * height * ceil_div(width, kLanes);
-    cycles = images * (1.5 * reads + 2. * all * pieces * problem.levels);
+    cycles = images * (2. * reads + 2. * all * pieces * problem.levels);
     const int threads = workers(context, images * all * height, cycles);
     const int64_t sharers = images < 8 * threads ? threads / std::gcd(images, threads) : 1;
     // Threads that wrote different channels of one pixel would fight over its cache lines.

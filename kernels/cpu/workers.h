@@ -11,7 +11,7 @@
 namespace pyscene::PYSCENE_LEVEL {
 
 // Waking other threads takes about this long, so less work than this stays on the caller's.
-constexpr double kForkCycles = 2e4;
+constexpr double kForkCycles = 1e4;
 
 // Uninitialised, and aligned to a cache line: by hand, since malloc's own way is far slower.
 template <typename T>

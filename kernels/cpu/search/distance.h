@@ -16,8 +16,6 @@ template <typename Type, int Queries, int Keys>
 PYSCENE_INLINE void sum_squares(const float* const* queries,
                                 const typename Type::Element* const* keys, int64_t width,
                                 Lookahead& ahead, Floats* sums) {
-  PYSCENE_UNROLL
-  for (int i = 0; i < Queries * Keys; ++i) sums[i] = Floats{};
   for_each_vector(width, [&](int64_t at, int n) PYSCENE_INLINED {
     PYSCENE_UNROLL
     for (int k = 0; k < Keys; ++k) ahead.fetch();
@@ -33,18 +31,20 @@ PYSCENE_INLINE void sum_squares(const float* const* queries,
   });
 }
 
-// squares[q] gets the squared distances from queries[q] to kLanes keys. Fetches once for each
-// vector of each key.
+// squares[q] gets the squared distances from queries[q] to kLanes keys, or at least to the first
+// `wanted`. Fetches once for each vector of each key.
 template <typename Type, int Queries>
 PYSCENE_INLINE void measure(const float* const* queries, const typename Type::Element* const* keys,
-                            int64_t width, Lookahead& ahead, Floats* squares) {
+                            int64_t width, Lookahead& ahead, Floats* squares, int wanted = kLanes) {
   constexpr int kKeys = kLanes / Queries;
   constexpr int kAtOnce = std::min(kKeys, 8);  // more would leave no registers for their addresses
   for (int part = 0; part < Queries; ++part) {
-    Floats sums[kLanes];
+    Floats sums[kLanes] = {};
     PYSCENE_UNROLL
     for (int k = 0; k < kKeys; k += kAtOnce)
-      sum_squares<Type, Queries, kAtOnce>(queries, keys + part * kKeys + k, width, ahead, sums + k);
+      if (part * kKeys + k < wanted)
+        sum_squares<Type, Queries, kAtOnce>(queries, keys + part * kKeys + k, width, ahead,
+                                            sums + k);
     squares[part] = reduce_each(sums, add);
   }
   transpose<Queries>(squares);

@@ -66,6 +66,7 @@ class Filter {
 
   // Writes the codes of kLanes rows, one row after another, with `bias` added. Makes two passes.
   Rounded round(const float* const* rows, int bias, Code* codes, Lookahead ahead) const {
+    constexpr int kAbreast = kRegisters / 8;  // rows, since each one's sums wait on themselves
     const int64_t width = width_, stride = codes_per_row();
     const float* centre = centre_;
     const auto centred = [&](const float* row, int64_t at, int n) {
@@ -74,12 +75,15 @@ class Filter {
     };
 
     Ints peaks[kLanes];  // compared as bits, by which NaN is the greatest
-    for (int i = 0; i < kLanes; ++i) {
-      const float* row = rows[i];
-      Ints peak = Ints(splat(0x1p-50f));
-      for_each_vector(width,
-                      [&](int64_t at, int n) { peak = max(peak, Ints(abs(centred(row, at, n)))); });
-      peaks[i] = peak;
+    for (int first = 0; first < kLanes; first += kAbreast) {
+      Ints peak[kAbreast];
+      std::fill_n(peak, kAbreast, Ints(splat(0x1p-50f)));
+      for_each_vector(width, [&](int64_t at, int n) PYSCENE_INLINED {
+        PYSCENE_UNROLL
+        for (int i = 0; i < kAbreast; ++i)
+          peak[i] = max(peak[i], Ints(abs(centred(rows[first + i], at, n))));
+      });
+      std::copy_n(peak, kAbreast, peaks + first);
     }
     const Floats peak = Floats(reduce_each(peaks, max));
     const Ints tame = peak <= 0x1p50f;
@@ -87,25 +91,28 @@ class Filter {
 
     Floats residuals[kLanes];
     Ints norms[kLanes];
-    for (int i = 0; i < kLanes; ++i) {
-      Floats residual{};
-      Ints norm{};
-      const float* row = rows[i];
-      Code* to = codes + i * stride;
-      const float factor = inverse[i];
-      if (tame[i])
-        for_each_vector(width, [&](int64_t at, int n) {
-          const Floats x = centred(row, at, n) * factor;
+    for (int first = 0; first < kLanes; first += kAbreast) {
+      Floats residual[kAbreast] = {};
+      Ints norm[kAbreast] = {};
+      const float* own[kAbreast];
+      float factors[kAbreast];
+      for (int i = 0; i < kAbreast; ++i) {
+        own[i] = tame[first + i] ? rows[first + i] : centre;  // whose codes are all 0
+        factors[i] = tame[first + i] ? inverse[first + i] : 0;
+      }
+      for_each_vector(width, [&](int64_t at, int n) PYSCENE_INLINED {
+        PYSCENE_UNROLL
+        for (int i = 0; i < kAbreast; ++i) {
+          const Floats x = centred(own[i], at, n) * factors[i];
           const Ints code = nearest(x);
           const Floats error = x - to_floats(code);
-          residual = fma(error, error, residual);
-          norm += code * code;
-          Codes::store(to + at, code + bias);
-        });
-      else
-        std::fill_n(to, stride, Code(bias));
-      residuals[i] = residual;
-      norms[i] = norm;
+          residual[i] = fma(error, error, residual[i]);
+          norm[i] += code * code;
+          Codes::store(codes + (first + i) * stride + at, code + bias);
+        }
+      });
+      std::copy_n(residual, kAbreast, residuals + first);
+      std::copy_n(norm, kAbreast, norms + first);
     }
     const Floats norm = to_floats(reduce_each(norms, add));
     const Floats radius = scale * (sqrt(reduce_each(residuals, add)) + 0x1p-10f * sqrt(norm));

@@ -37,6 +37,7 @@ struct Plan {
 
 constexpr int64_t kChunkBytes = 512 << 10;   // a chunk's codes stay in the L2 cache
 constexpr int64_t kExactChunk = 2048;        // and so do its squares for a block of queries
+constexpr int64_t kCachedBytes = 8 << 20;    // of keys, beyond which survivors come from memory
 constexpr int64_t kListBytes = 32 << 20;     // for all the lists of a task
 constexpr int64_t kMaxFilteredBlock = 2048;  // beyond which rounding the keys again costs little
 constexpr int64_t kMaxExactBlock = 64;       // the block is read again for every kLanes keys
@@ -56,7 +57,8 @@ inline double task_cycles(const Plan& plan, double keys, double width) {
   // In many dimensions distances crowd together, so that a byte's error spans more of them.
   const double crowding = plan.code_bytes() == 1 ? 0.02 * std::sqrt(width) : 0.05;
   const double survivors = k * std::exp(crowding * std::sqrt(2 * std::log((keys + 1) / (k + 1))));
-  const double measuring = std::min(keys, survivors + kLanes / 2) * (16 + 1.4 * vectors);
+  const double misses = keys * width * sizeof(float) > kCachedBytes ? 2.5 : 1;
+  const double measuring = std::min(keys, survivors + kLanes / 4) * (16 + 1.4 * vectors) * misses;
   return keys * rounding + round_up(plan.block, kFilterQueries) * keys * pair +
          plan.block * (rounding + 280 + 40 * selection + measuring);
 }
@@ -95,7 +97,7 @@ inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
       const int64_t tasks = images * plan.blocks * slices;
       const double each = task_cycles(plan, std::min(keys, candidates), width);
       plan.cycles = each * tasks;
-      const double wait = each * ceil_div(tasks, threads) + (slices > 1 ? 2 * kForkCycles : 0);
+      const double wait = each * ceil_div(tasks, threads) + (slices > 1 ? kForkCycles : 0);
       if (wait < least) least = wait, best = plan;
     }
   }

@@ -1,7 +1,8 @@
 // Each task scans a slice of the candidates for a block of queries, a cache-sized chunk at a time,
 // and keeps a shortlist for each query. With many queries it rounds the chunk to integers, filters,
-// and measures only the few keys left at the end. With few, rounding would cost more than it saves,
-// and it measures every key in place. Tasks share nothing, so no thread waits for another.
+// and measures only the few keys left at the end. Where that would cost more than it saves, with
+// few queries or few and short keys, it measures every key. Tasks share nothing, so no thread waits
+// for another.
 #include "kernels/cpu/search/search.h"
 
 #include "kernels/cpu/search/distance.h"
@@ -210,7 +211,7 @@ class FilteredScan : Scan {
         for (int i = 0; i < present; ++i) {
           const float* query = queries.get(first + q + i, spare_query_);
           measure_contenders(query, lists[i]);
-          finite[i] = all_finite(query, width_);
+          finite[i] = rounded_queries_[q + i].radius < kInfinity || all_finite(query, width_);
         }
         for (int i = 0; i < present; ++i) keep_nearest(lists[i], plan_.k);
         for (int i = 0; i < present; ++i) finish(first + q + i, finite[i], lists[i]);
@@ -324,7 +325,8 @@ class FilteredScan : Scan {
       for_each_group<Type>(keys_, picked_rows_, picks, 1, spare_keys_,
                            [&](int64_t at, const auto* group, Lookahead ahead) {
                              Floats squares;
-                             measure<Type, 1>(&query, group, width_, ahead, &squares);
+                             measure<Type, 1>(&query, group, width_, ahead, &squares,
+                                              lanes_left(at, picks));
                              store(spare_values_ + at, min(splat(kInfinity), squares));
                            });
     });
