@@ -18,7 +18,6 @@ namespace {
 constexpr int64_t kL1Bytes = 32 << 10, kL2Bytes = 256 << 10;
 constexpr int64_t kRowsAtOnce = 16;  // as many streams as the hardware's prefetcher follows
 constexpr int64_t kLongBand = 16;    // in vectors
-constexpr int64_t kFarBytes = 2 * kLeadBytes;      // to prefetch for a loop that only adds
 constexpr int kMostCells = 1 << (kMaxLevels - 1);  // along one axis of one level
 
 // One axis, cut into bands at every border of a cell. The finest level has all the others' borders.
@@ -229,7 +228,7 @@ class Block {
   void read_pixels() {
     // Whole pixels ahead, where the channels are this job's.
     const int64_t lead =
-        round_up(kFarBytes, std::max<int64_t>(problem_.image.stride[3], 1) * sizeof(Element));
+        round_up(2 * kLeadBytes, std::max<int64_t>(problem_.image.stride[3], 1) * sizeof(Element));
     for_each_stretch([=](Lines<Element> pixels, Floats* piece)
                          PYSCENE_INLINED { add_lines(pixels, lead, piece, 1); });
   }
@@ -262,8 +261,8 @@ class Block {
     for (int plane = 0, planes = lanes_left(first, channels_); plane < planes; ++plane) {
       Element* run = image_ + (first + plane) * problem_.image.stride[1];
       Floats sum{};
-      add_lines({run, folds, kFold, kFold}, kFarBytes, &sum, 0);
-      add_lines({run + folds * kFold, 1, 0, rest}, kFarBytes, &sum, 0);
+      add_lines({run, folds, kFold, kFold}, kLeadBytes, &sum, 0);
+      add_lines({run + folds * kFold, 1, 0, rest}, kLeadBytes, &sum, 0);
       sums[plane] = sum;
     }
     pieces_[first / kLanes] = reduce_each(sums, add);
@@ -320,7 +319,7 @@ class Block {
     const int64_t size = line_size_;
     std::fill_n(blocks, grid_.rows.count() * size, Floats{});
     for_each_band(first, [=](Lines<Element> rows, int plane, int64_t band) PYSCENE_INLINED {
-      add_lines(rows, kFarBytes, blocks + band * size + plane, kLanes);
+      add_lines(rows, kLeadBytes, blocks + band * size + plane, kLanes);
     });
     for_each_block([&](int64_t band, int64_t x) PYSCENE_INLINED {
       Floats block[kLanes];
