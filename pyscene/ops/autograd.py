@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 
 
 def may_need_gradient(tensor: torch.Tensor) -> bool:
@@ -36,6 +36,9 @@ def differentiable(
     record = super(Function, function).apply  # Function.apply only adds torch.func's cases
 
     def call(*arguments: Any) -> Any:
+        # torch.library would drop a tangent without a word, which reads as a derivative of 0.
+        if forward_ad._current_level >= 0 and _has_tangent(arguments[0]):
+            raise NotImplementedError(f"{operator.name()} has no forward-mode derivative")
         if torch.compiler.is_compiling() or _are_functorch_transforms_active():
             return operator(*arguments)
         if arguments[0].requires_grad and torch.is_grad_enabled():
@@ -44,3 +47,7 @@ def differentiable(
             return dispatch(*arguments)
 
     return call
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None

@@ -79,3 +79,12 @@ def test_vmap_loses_no_gradient(name, x):
     batch = torch.stack([x, x * 2])
     looped = with_gradient(lambda batch: torch.stack([public(each) for each in batch]), batch)
     same_bits(with_gradient(torch.vmap(public), batch), looped)
+
+
+def test_forward_mode_is_refused_only_for_a_tangent(name, x):
+    public, _ = CALLS[name]
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(public, (x.detach(),), (torch.ones_like(x),))
+    with torch.autograd.forward_ad.dual_level():
+        inside = public(x)
+    same_bits(inside, public(x))
