@@ -234,7 +234,7 @@ class Gradient {
       };
       const uint16_t* marks = pairs_.marks.of(std::min(own, other)) + std::max(own, other);
       if (own <= other)
-        find([=](int j) { return 1 << lane_numbers() & int32_t(marks[j]); });
+        find([=](int j) { return splat(1) << lane_numbers() & splat(int32_t{marks[j]}); });
       else
         find([words = widen(load<Shorts>(marks))](int j) { return words & 1 << j; });
     }
@@ -280,7 +280,8 @@ void hinge_of_rows(const Hinge& problem, const Rows& embeddings, Context& contex
   std::vector<double> losses(ceil_div(count, kStrip));
   for (int64_t band = 0; band < count; band += kBand) {
     const int64_t later = count - band, own = std::min(kBand, later);
-    const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 2;
+    // Half of what measuring takes: each further thread also has to fetch and centre every row.
+    const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 4;
     share(context, ceil_div(own, kStrip), cycles, [&](Tasks& tasks) {
       Strip strip(pairs);
       for (int64_t task; tasks.take(task);)
