@@ -95,6 +95,7 @@ def training(device: torch.device) -> list[dict[str, str]]:
         start = time.perf_counter()
         pyscene.fit(
             pairs,
+            preset="paper",
             classes=["land", "sky"],
             epochs=steps // 10,
             metric_size=0,

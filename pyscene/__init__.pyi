@@ -1,9 +1,12 @@
 from . import ops as ops
+from .batch import Outcome as Outcome
+from .batch import label_files as label_files
 from .data import Dataset as Dataset
 from .data import open_dataset as open_dataset
 from .errors import InputError as InputError
 from .evaluation import Scores as Scores
 from .evaluation import evaluate as evaluate
+from .model import Explanation as Explanation
 from .model import Model as Model
 from .model import Result as Result
 from .model import label as label

@@ -6,7 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from bench.papers.measure import FILES, measure
+from bench.datasets import FILES
+from bench.papers.measure import measure
 from bench.papers.runs import RUNS
 from bench.papers.tables import TABLES
 from bench.report import fill_in, markdown

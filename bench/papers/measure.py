@@ -8,20 +8,19 @@ import torch
 import torch.nn.functional as F
 
 import pyscene
+from bench.datasets import splits
 from bench.machine import device_name
 from bench.papers.runs import Options, Run
 from pyscene.evaluation import Confusion
 from pyscene.model.settings import VOTE_SETTINGS
 from pyscene.training.checkpoint import Checkpoint
 
-FILES = {"siftflow": "SiftFlowDataset", "stanford": "iccv09Data.tar.gz"}
 BELIEFS = {"local": 0.0, "global": 1.0, "joined": 0.5}
-HELD_OUT = 8
 RETRIEVED = (1, 5, 10)
 
 
 def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any]:
-    train, test = _splits(run, data_folder)
+    train, test = splits(run.dataset, data_folder, run.fold, run.validation)
     checkpoint = work / f"{name}.checkpoint"
 
     def fit(changes: Options) -> pyscene.Model:
@@ -48,15 +47,6 @@ def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any
         "scores": scores,
         "retrieval": _retrieval(model, train, test) if run.retrieval else None,
     }
-
-
-def _splits(run: Run, folder: Path) -> tuple[pyscene.Dataset, pyscene.Dataset]:
-    data = pyscene.open_dataset(folder / FILES[run.dataset])
-    train, test = (data.split(f"{split}{run.fold or ''}") for split in ("train", "test"))
-    if not run.validation:
-        return train, test
-    indices = range(len(train))
-    return train.subset(i for i in indices if i % HELD_OUT), train.subset(indices[::HELD_OUT])
 
 
 def _scores(model: pyscene.Model, test: pyscene.Dataset) -> dict[str, Any]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from statistics import mean, stdev
 from typing import Any
 
+from bench.datasets import DATASETS
 from bench.papers.runs import CONTEXT_NETWORKS, FOLDS, RUNS, SEEDS, TRUE_CONTEXT_RATES
 
 Results = Callable[[str], dict[str, Any]]
 Table = list[dict[str, str]]
 
-DATASETS = {"stanford": "Stanford Background", "siftflow": "SIFT Flow"}
 SYSTEM = {"stanford": [f"stanford-{fold}" for fold in FOLDS], "siftflow": ["siftflow"]}
 NETWORK_NAMES = dict(
     zip(

@@ -26,6 +26,14 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     preset: Annotated[str | None, Option(metavar="P", help="`pyscene info` lists them.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="[default: the preset's]")] = None,
+    scale: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="Enlarge images by X (1 keeps their pixels) and work in tiles; 0 sees each scene "
+            "whole. [default: by the sizes of the objects]",
+        ),
+    ] = None,
     seed: Annotated[int, Option(metavar="N")] = 0,
     settings: Annotated[
         list[str] | None,
@@ -38,6 +46,8 @@ def fit(
     arguments = dict(map(_setting, settings or []))
     if preset:
         arguments["preset"] = preset
+    if scale is not None:
+        arguments["scale"] = scale
     data = open_for("train", path, **reading)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():

@@ -1,11 +1,15 @@
 """A model's contents, and its file. docs/model-file.md describes the format."""
 
 import dataclasses
+import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -14,11 +18,19 @@ from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model.memory import Memory
 from pyscene.model.settings import Settings
-from pyscene.networks import NETWORKS, Encoder, Metric
+from pyscene.networks import (
+    NETWORKS,
+    PRETRAINED,
+    Backbone,
+    Branches,
+    Encoder,
+    Metric,
+    PretrainedEncoder,
+)
 from pyscene.tensorfile import read_tensors, select, write_tensors
 
 KIND = "pyscene model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUNDLED_FOLDER = Path(__file__).resolve().parents[1] / "bundled"
 
 
@@ -30,8 +42,8 @@ class Contents:
     classes: tuple[str, ...]
     colors: tuple[Color, ...]
     encoder: Encoder
-    learned: Tensor
-    """For each class, whether the network was trained on any of its pixels."""
+    shares: Tensor
+    """Each class's share of the pixels that the network was trained on."""
     memory: Memory
     training: dict[str, Any]
     """How it was fitted, for the record."""
@@ -40,6 +52,47 @@ class Contents:
 def write_model(path: StrPath, contents: Contents) -> None:
     if Path(path).resolve().parent == BUNDLED_FOLDER:
         raise InputError(f"{path} is among the bundled models, which never change in place.")
+    write_tensors(path, KIND, FORMAT_VERSION, *_take_apart(contents))
+
+
+def digest(contents: Contents) -> str:
+    """A hash of all that the file would hold."""
+    tensors, header = _take_apart(contents)
+    packed = safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
+    return hashlib.sha256(header.encode() + packed).hexdigest()[:32]
+
+
+def read_model(path: Path) -> Contents:
+    tensors, text = read_tensors(path, KIND, FORMAT_VERSION)
+    with _blaming(path):
+        header = json.loads(text)
+        settings = Settings(**header["settings"])
+        needs = settings.network == PRETRAINED and [
+            str(settings.architecture[key]) for key in ("backbone", "weights")
+        ]
+    backbone = Backbone(*needs) if needs else None
+    with _blaming(path):
+        if "learned" in tensors:
+            _upgrade_version_1(tensors)
+        return _assemble(tensors, header, settings, backbone)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged: its parts do not fit together ({error}).") from error
+
+
+def _upgrade_version_1(tensors: dict[str, Tensor]) -> None:
+    """It knew only whether a class was seen. The settings that it lacks are neutral by default."""
+    learned = tensors.pop("learned")
+    tensors["shares"] = learned / learned.sum()
+    tensors["memory.added"] = torch.zeros_like(tensors["memory.counts"], dtype=torch.bool)
+
+
+def _take_apart(contents: Contents) -> tuple[dict[str, Tensor], str]:
     header = {
         "settings": dataclasses.asdict(contents.settings),
         "classes": contents.classes,
@@ -49,37 +102,37 @@ def write_model(path: StrPath, contents: Contents) -> None:
         "training": contents.training,
     }
     tensors = {
-        "learned": contents.learned,
+        "shares": contents.shares,
         **contents.encoder.state_dict(prefix="encoder."),
         **{f"memory.{name}": tensor for name, tensor in contents.memory.tensors().items()},
     }
-    write_tensors(path, KIND, FORMAT_VERSION, tensors, json.dumps(header))
+    return tensors, json.dumps(header)
 
 
-def read_model(path: Path) -> Contents:
-    tensors, header = read_tensors(path, KIND, FORMAT_VERSION)
-    try:
-        return _assemble(tensors, json.loads(header))
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged: its parts do not fit together ({error}).") from error
-
-
-def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> Contents:
-    settings = Settings(**header["settings"])
-    weights = select(tensors, "encoder.")
+def _assemble(
+    tensors: dict[str, Tensor],
+    header: dict[str, Any],
+    settings: Settings,
+    backbone: Backbone | None,
+) -> Contents:
+    weights, size = select(tensors, "encoder."), settings.metric_size
+    outputs = len(weights["head.direct.bias" if backbone else "network.classifier.bias"])
+    encoder: Encoder
     with torch.device("meta"):  # nothing is allocated or initialised before the file's weights
-        outputs = len(weights["network.classifier.bias"])
-        network = NETWORKS[settings.network](outputs, **settings.architecture)
-        size = settings.metric_size
-        encoder = Encoder(network, Metric(network, settings.metric_layers, size) if size else None)
+        if backbone:
+            encoder = PretrainedEncoder(backbone, outputs, settings.architecture["hidden"], size)
+        else:
+            network = NETWORKS[settings.network](outputs, **settings.architecture)
+            metric = Metric(network, settings.metric_layers, size) if size else None
+            encoder = Branches(network, metric)
     encoder.load_state_dict(weights, assign=True)
 
-    classes, learned = tuple(header["classes"]), tensors["learned"]
+    classes, shares = tuple(header["classes"]), tensors["shares"]
     colors = tuple((red, green, blue) for red, green, blue in header["colors"])
-    if not outputs <= len(classes) == len(colors) == len(learned):
+    if not outputs <= len(classes) == len(colors) == len(shares):
         raise ValueError("the classes differ in number")
     memory = Memory(
         tuple(header["names"]), tuple(header["fingerprints"]), **select(tensors, "memory.")
     )
     memory.check(len(classes))
-    return Contents(settings, classes, colors, encoder.eval(), learned, memory, header["training"])
+    return Contents(settings, classes, colors, encoder.eval(), shares, memory, header["training"])

@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.networks import CELL
-
 CODE_RANGE = 127
 PLACE_RANGE = 255
 THINNING_POWER = 0.7
@@ -28,6 +26,8 @@ class Memory:
     """How many cells each image has."""
     scales: Tensor
     """What each image's codes are multiplied by."""
+    added: Tensor
+    """Whether each image came after the training."""
     codes: Tensor
     """Cells×D int8: the keys."""
     labels: Tensor
@@ -39,7 +39,7 @@ class Memory:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def check(self, num_classes: int) -> None:
-        per_image = (self.names, self.fingerprints, self.descriptors, self.counts, self.scales)
+        per_image = (self.fingerprints, self.descriptors, self.counts, self.scales, self.added)
         per_cell = (self.codes, self.labels, self.places)
         if (
             any(len(part) != len(self.names) for part in per_image)
@@ -61,6 +61,7 @@ class Memory:
             descriptors=self.descriptors[images],
             counts=self.counts[images],
             scales=self.scales[images],
+            added=self.added[images],
             codes=self.codes[cells],
             labels=self.labels[cells],
             places=self.places[cells],
@@ -76,35 +77,27 @@ def concatenate(parts: Sequence[Memory]) -> Memory:
 
 
 def memorise(
-    name: str, fingerprint: str, descriptor: Tensor, embeddings: Tensor, mask: Tensor, limit: int
+    name: str, fingerprint: str, descriptor: Tensor, keys: Tensor, labels: Tensor, places: Tensor
 ) -> Memory:
-    """The memory of one image, from its D×rows×columns embeddings and its mask."""
-    labels = cell_labels(mask)
-    kept = thin(labels.flatten(), limit)
-    keys = embeddings.flatten(1).T[kept]
+    """The memory of one image, from the cells that it is to keep."""
     scale = keys.abs().max().clamp_min(1e-12) / CODE_RANGE
-    places = torch.cartesian_prod(*(centres(count) for count in labels.shape))[kept]
     return Memory(
         names=(name,),
         fingerprints=(fingerprint,),
         descriptors=descriptor[None].half(),
-        counts=torch.tensor([len(kept)]),
+        counts=torch.tensor([len(keys)]),
         scales=scale[None],
+        added=torch.tensor([False]),
         codes=(keys / scale).round().to(torch.int8),
-        labels=labels.flatten()[kept].to(torch.int16),
+        labels=labels.to(torch.int16),
         places=(places * PLACE_RANGE).round().to(torch.uint8),
     )
 
 
-def centres(count: int, device: torch.device | None = None) -> Tensor:
-    """The centres of a line of cells, from 0 to 1."""
-    return (torch.arange(count, device=device) + 0.5) / count
-
-
-def cell_labels(mask: Tensor) -> Tensor:
+def cell_labels(mask: Tensor, cell: int) -> Tensor:
     """Each cell's commonest label. One labelled pixel is enough, so thin strokes count."""
     present, ids = mask.unique(return_inverse=True)
-    pixels = F.pixel_unshuffle(ids[None], CELL).permute(1, 2, 0)
+    pixels = F.pixel_unshuffle(ids[None], cell).permute(1, 2, 0)
     votes = torch.zeros(*pixels.shape[:2], len(present))
     votes.scatter_add_(2, pixels, torch.ones(pixels.shape))
     votes[..., present < 0] = 0.5

@@ -1,32 +1,35 @@
 """A fitted model: it labels images, and its memory can be edited without training."""
 
 import dataclasses
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, overload
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from pyscene.data import Color, Dataset, as_dataset, fingerprint, match_classes, palette
+from pyscene.data import Color, as_dataset
+from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
-from pyscene.model.bank import Bank
-from pyscene.model.devices import Device, choose_device, move
-from pyscene.model.file import Contents, write_model
-from pyscene.model.labeller import Beliefs, Labeller, remember
-from pyscene.model.memory import concatenate
+from pyscene.model.bands import windows
+from pyscene.model.file import Contents, digest, write_model
+from pyscene.model.labeller import Labeller, float32_inference
 from pyscene.model.panels import draw_maps
 from pyscene.model.photos import Photo, as_photo
+from pyscene.model.remembering import with_images
 from pyscene.model.result import Result
-from pyscene.model.scale import at_scale, resize_image, working_size
+from pyscene.model.scale import resize_image, working_size
 from pyscene.model.settings import VOTE_SETTINGS, Settings
+from pyscene.model.sheets import Sheet, TiledSheet, WholeSheet
+from pyscene.model.tiled import Read, TiledImage
 from pyscene.networks import ContextNetwork
 from pyscene.ops.upsampling import upsample
 
-BATCH_PIXELS = {"cpu": 4 * 256**2, "cuda": 128 * 256**2}
+_preparing = threading.Lock()
 
 
 class Model:
@@ -34,6 +37,7 @@ class Model:
 
     def __init__(self, contents: Contents, device: Device = None) -> None:
         self.device = choose_device(device)
+        self._digest = ""
         self._hold(contents)
 
     @property
@@ -59,6 +63,17 @@ class Model:
         memory = self._contents.memory
         return dict(zip(memory.names, memory.fingerprints, strict=True))
 
+    @property
+    def digest(self) -> str:
+        """A hash that changes with anything in the model, and survives saving."""
+        self._digest = self._digest or digest(self._contents)
+        return self._digest
+
+    @property
+    def held_out(self) -> dict[str, float]:
+        """Each class's IoU on training images that were held out, where ``fit`` measured it."""
+        return dict(self._contents.training.get("held_out", {}))
+
     @overload
     def label(self, image: list[Any] | tuple[Any, ...], device: Device = None) -> list[Result]: ...  # type: ignore[overload-overlap]
     @overload
@@ -73,13 +88,31 @@ class Model:
         if not isinstance(image, list | tuple):
             return self.label([image], device)[0]
         photos = [as_photo(one) for one in image]
-        results = {}
-        for indices, images in self._batches(photos, device):
-            with _float32_inference(images.device):
-                beliefs = self._labeller(images.device)(images)
-                for index, *parts in zip(indices, *beliefs, strict=True):
-                    results[index] = Result(photos[index], Beliefs(*parts), self._contents)
-        return [results[index] for index in range(len(photos))]
+        sheets = dict(self._sheets(photos, device))
+        return [Result(photo, sheets[index]) for index, photo in enumerate(photos)]
+
+    def label_strips(
+        self, read: Read, shape: tuple[int, int], *, shift: tuple[int, int] = (0, 0)
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Label an image that is too large to hold, with a fixed-scale model.
+
+        Args:
+            read: ``read(top, bottom)`` gives those rows, as rows×W×3 bytes. Calls move down the
+                image, and overlap.
+            shape: The image's height and width.
+            shift: Moves the grid of tiles down and across, in pixels.
+
+        Yields:
+            The top row, the labels and the confidence of each strip, from the top down. Together
+            they are what ``label`` gives.
+        """
+        if not self.settings.scale:
+            raise InputError("This model sees a scene whole. Fit one with a fixed scale for tiles.")
+        tiled, top = TiledImage(self._labeller(self.device), read, shape, shift), 0
+        for window in windows(tiled.bands(), lambda band: band.joined, tiled.down, tiled.across):
+            labels, confidence = (part.contiguous().cpu().numpy() for part in window.decide())
+            yield top, labels, confidence
+            top += len(labels)
 
     def context_maps(self, image: Any) -> Any:
         """Classes×H×W: what a context network's learner sees, at its finest scale."""
@@ -98,27 +131,9 @@ class Model:
         new mask. Returns the names under which the images are remembered.
         """
         data = as_dataset(data, classes=classes, **options)
-        encoder = self._labeller(self.device).encoder
-        known = self.fingerprints
-        name_of = {pixels: name for name, pixels in known.items()}
-        parts = {}
-        for sample in data:
-            image, mask = at_scale(sample, self.settings.short_side, encoder.network.multiple)
-            if mask.max() < 0:
-                continue
-            pixels = fingerprint(sample.image)
-            fresh = f"{sample.name}~{pixels[:8]}" if sample.name in known else sample.name
-            name = name_of.setdefault(pixels, fresh)
-            known[name] = pixels
-            parts[name] = remember(
-                encoder, self.settings, name, pixels, image.to(self.device), mask
-            )
-        added = concatenate(list(parts.values()))
-        contents, ids = self._with_classes_of(data, added.labels.unique().tolist())
-        added = dataclasses.replace(added, labels=ids[added.labels.long()])
-        memory = concatenate([contents.memory.without(parts), added])
-        self._hold(dataclasses.replace(contents, memory=memory))
-        return list(parts)
+        contents, names = with_images(self._contents, self._labeller(self.device).encoder, data)
+        self._hold(contents)
+        return names
 
     def remove(self, names: str | Iterable[str]) -> None:
         """Forget remembered images. Classes keep their ids, and the network its weights."""
@@ -141,75 +156,66 @@ class Model:
         write_model(path, self._contents)
 
     def describe(self) -> dict[str, str]:
-        settings, memory = self.settings, self._contents.memory
+        settings, memory, side = self.settings, self._contents.memory, self.settings.short_side
         return {
             "Classes": f"{len(self.classes)}: {', '.join(self.classes)}",
-            "Network": f"{settings.network}, {self.weights:,} weights",
-            "Scale": f"short side of {settings.short_side} pixels",
+            "Network": f"{self._contents.encoder.summary()}, {self.weights:,} trained weights",
+            "Scale": f"fixed at {settings.scale:.3g}, in tiles of {side} pixels"
+            if settings.scale
+            else f"whole scenes, with a short side of {side} pixels",
             "Memory": f"{len(memory.names):,} images, {len(memory.codes):,} cells",
-            "Vote": ", ".join(f"{name}={getattr(settings, name)}" for name in VOTE_SETTINGS),
+            "Vote": ", ".join(f"{name}={getattr(settings, name):.4g}" for name in VOTE_SETTINGS),
         }
 
     def __repr__(self) -> str:
         return f"<Model: {len(self.classes)} classes, {len(self.fingerprints)} remembered images>"
 
     def _hold(self, contents: Contents) -> None:
-        self._contents = contents
+        self._contents, self._digest = contents, ""
         self._labellers: dict[torch.device, Labeller] = {}
 
     def _labeller(self, device: torch.device) -> Labeller:
-        if device not in self._labellers:
-            contents = self._contents
-            encoder = contents.encoder.folded()
-            move(encoder, device)
-            bank = Bank(contents.memory, len(self.classes), self.settings, device)
-            self._labellers[device] = Labeller(encoder, bank, contents.learned)
-        return self._labellers[device]
+        with _preparing:
+            if device not in self._labellers:
+                self._labellers[device] = Labeller(self._contents, device)
+            return self._labellers[device]
+
+    def _labeller_for(self, photo: Photo, device: Device) -> Labeller:
+        if device is not None:
+            return self._labeller(choose_device(device))
+        return self._labeller(photo.pixels.device if photo.pixels.is_cuda else self.device)
+
+    def _working_size(self, photo: Photo) -> tuple[int, int]:
+        encoder, shape = self._contents.encoder, photo.pixels.shape[1:]
+        side = round(min(shape) * self.settings.scale) or self.settings.short_side
+        return working_size(shape, side, encoder.multiple, encoder.max_aspect)
+
+    def _sheets(self, photos: list[Photo], device: Device) -> Iterator[tuple[int, Sheet]]:
+        """Each photo's index and beliefs. Those that share a working size are batched."""
+        groups = defaultdict(list)
+        for index, photo in enumerate(photos):
+            labeller = self._labeller_for(photo, device)
+            if self.settings.scale:
+                yield index, TiledSheet(labeller, photo.pixels)
+            else:
+                groups[labeller, self._working_size(photo)].append(index)
+        for (labeller, size), members in groups.items():
+            step, mode = labeller.batch_size(*size), labeller.encoder.resampling
+            for start in range(0, len(members), step):
+                batch = {index: photos[index].pixels for index in members[start : start + step]}
+                images = [
+                    resize_image(one, size, mode).to(labeller.device) for one in batch.values()
+                ]
+                beliefs = labeller(torch.stack(images))
+                for (index, pixels), *parts in zip(batch.items(), images, *beliefs, strict=True):
+                    yield index, WholeSheet(labeller, (pixels.shape[1], pixels.shape[2]), *parts)
 
     def _context(self, photo: Photo) -> torch.Tensor:
-        ((_, images),) = self._batches([photo], None)
-        network = self._labeller(images.device).encoder.network
+        labeller = self._labeller_for(photo, None)
+        network = getattr(labeller.encoder, "network", None)
         if not isinstance(network, ContextNetwork) or network.stages.learner is None:
             raise InputError('This model has no context learner. Fit one with preset="context".')
-        with _float32_inference(images.device):
-            maps = network.context_maps(images)[0]
+        image = resize_image(photo.pixels, self._working_size(photo)).to(labeller.device)
+        with float32_inference(labeller.device):
+            maps = network.context_maps(image[None])[0]
         return F.pad(maps, (0, 0, 0, 0, 0, len(self.classes) - len(maps)))
-
-    def _batches(
-        self, photos: list[Photo], device: Device
-    ) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Photos that share a working size and a device, resized and stacked."""
-        multiple = self._contents.encoder.network.multiple
-        groups = defaultdict(list)
-        for index, (pixels, _) in enumerate(photos):
-            size = working_size(pixels.shape[1:], self.settings.short_side, multiple)
-            default = pixels.device if pixels.is_cuda else self.device
-            groups[size, choose_device(default if device is None else device)].append(index)
-        for (size, place), members in groups.items():
-            step = max(BATCH_PIXELS[place.type] // (size[0] * size[1]), 1)
-            for start in range(0, len(members), step):
-                indices = members[start : start + step]
-                images = [resize_image(photos[index].pixels, size).to(place) for index in indices]
-                yield indices, torch.stack(images)
-
-    def _with_classes_of(self, data: Dataset, shown: list[int]) -> tuple[Contents, torch.Tensor]:
-        """Our contents with the new classes that are ``shown``, and our id for each of data's."""
-        classes, colors = list(self.classes), list(self.colors)
-        ids = match_classes(data.classes, self.classes)
-        for index in shown:
-            if ids[index] < 0:
-                ids[index], color = len(classes), data.colors[index]
-                classes.append(data.classes[index])
-                colors.append(palette(1, colors)[0] if color in colors else color)
-        learned = F.pad(self._contents.learned, (0, len(classes) - len(self.classes)))
-        contents = dataclasses.replace(
-            self._contents, classes=tuple(classes), colors=tuple(colors), learned=learned
-        )
-        return contents, torch.tensor(ids, dtype=torch.int16)
-
-
-@contextmanager
-def _float32_inference(device: torch.device) -> Iterator[None]:
-    """Labels do not depend on the caller's autocast, nor on which CPU has bfloat16."""
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        yield

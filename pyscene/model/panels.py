@@ -8,7 +8,7 @@ from torch import Tensor
 from pyscene.data.names import printable
 from pyscene.model.scale import working_size
 
-SHORT_SIDE = 160
+SHORT_SIDE, MAX_ASPECT = 160, 32
 COLUMNS = 5
 MAX_MAPS = 2 * COLUMNS - 1
 CAPTION, GAP = 22, 6
@@ -20,7 +20,7 @@ def draw_maps(pixels: Tensor, maps: Tensor, classes: Sequence[str]) -> Image.Ima
     panels = [("", pixels.permute(1, 2, 0))]
     panels += [(classes[index], (maps[index] * 255).round().byte()) for index in strongest]
 
-    height, width = working_size(pixels.shape[1:], SHORT_SIDE, 1)
+    height, width = working_size(pixels.shape[1:], SHORT_SIDE, 1, MAX_ASPECT)
     across, down = width + GAP, height + CAPTION
     size = min(len(panels), COLUMNS) * across - GAP, -(-len(panels) // COLUMNS) * down
     sheet = Image.new("RGB", size, "white")

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from pyscene.data import draw_overlay, write_mask
 from pyscene.files import StrPath
-from pyscene.model.file import Contents
-from pyscene.model.labeller import Beliefs
+from pyscene.model.bands import Pick
+from pyscene.model.explanation import Explanation, explain
 from pyscene.model.photos import Photo
-from pyscene.ops.upsampling import upsample, upsample_argmax
+from pyscene.model.sheets import Sheet
 
 
 class Result:
@@ -28,31 +28,36 @@ class Result:
         colors: An RGB triple for each class.
     """
 
-    def __init__(self, photo: Photo, beliefs: Beliefs, model: Contents) -> None:
-        self._photo, self._beliefs, self._remembered = photo, beliefs, model.memory.names
-        self.classes, self.colors = model.classes, model.colors
-        labels, confidence = upsample_argmax(beliefs.joined, *photo.pixels.shape[1:])
-        self.labels, self.confidence = photo.give_back(labels), photo.give_back(confidence)
+    def __init__(self, photo: Photo, sheet: Sheet) -> None:
+        self._photo, self._sheet = photo, sheet
+        self.classes, self.colors = sheet.labeller.contents.classes, sheet.labeller.contents.colors
+        strips = [window.decide() for window in sheet.windows(lambda band: band.joined)]
+        self.labels, self.confidence = (self._whole(part) for part in zip(*strips, strict=True))
 
     @cached_property
     def probabilities(self) -> Any:
         """Classes×H×W: the two beliefs joined."""
-        return self._upsampled(self._beliefs.joined)
+        return self._enlarged(lambda band: band.joined)
 
     @cached_property
     def local_belief(self) -> Any:
         """Classes×H×W: what the network makes of each pixel's patch."""
-        return self._upsampled(self._beliefs.local)
+        return self._enlarged(lambda band: band.local)
 
     @cached_property
     def global_belief(self) -> Any:
         """Classes×H×W: the vote of the exemplars."""
-        return self._upsampled(self._beliefs.global_)
+        return self._enlarged(lambda band: band.global_)
 
     @cached_property
     def exemplars(self) -> list[str]:
         """The names of the remembered images that were consulted, nearest first."""
-        return [self._remembered[index] for index in self._beliefs.exemplars.tolist()]
+        names = self._sheet.labeller.contents.memory.names
+        return [names[index] for index in self._sheet.exemplars()]
+
+    def explain(self, row: int, column: int) -> Explanation:
+        """Which remembered images and places voted on one pixel."""
+        return explain(self._sheet, self._photo.pixels, self.labels, row, column)
 
     def overlay(self) -> Image.Image:
         """The image tinted by its labels, with a legend."""
@@ -73,5 +78,9 @@ class Result:
     def _host_labels(self) -> np.ndarray:
         return torch.from_dlpack(self.labels).cpu().numpy()
 
-    def _upsampled(self, belief: Tensor) -> Any:
-        return self._photo.give_back(upsample(belief, *self.labels.shape))
+    def _enlarged(self, pick: Pick) -> Any:
+        return self._whole(tuple(window.enlarge() for window in self._sheet.windows(pick)))
+
+    def _whole(self, strips: tuple[Tensor, ...]) -> Any:
+        whole = strips[0].contiguous() if len(strips) == 1 else torch.cat(strips, dim=-2)
+        return self._photo.give_back(whole)

@@ -6,27 +6,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.data import Sample
 
-MAX_ASPECT = 32
-"""A thinner strip is shrunk until its long side fits, or a 1×10,000 image would take gigabytes."""
-
-
-def working_size(shape: Sequence[int], short_side: int, multiple: int) -> tuple[int, int]:
+def working_size(
+    shape: Sequence[int], short_side: int, multiple: int, max_aspect: int
+) -> tuple[int, int]:
     """The size with that short side and the same shape, rounded to whole cells."""
-    zoom = short_side / max(min(shape), max(shape) / MAX_ASPECT)
+    zoom = short_side / max(min(shape), max(shape) / max_aspect)
     rows, columns = (max(round(side * zoom / multiple), 1) for side in shape)
     return rows * multiple, columns * multiple
 
 
-def resize_image(image: Tensor, size: tuple[int, int]) -> Tensor:
+def resize_image(image: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
     """Resize 3×H×W bytes, with antialiasing."""
     if image.shape[-2:] == size:
         return image
     # Only the CPU resizes bytes, and that is several times faster than floats.
     pixels = image if image.is_cpu else image.float()
-    pixels = F.interpolate(pixels[None], size, mode="bilinear", antialias=True)[0]
-    return pixels if image.is_cpu else pixels.round_().to(torch.uint8)
+    pixels = F.interpolate(pixels[None], size, mode=mode, antialias=True)[0]
+    return pixels if image.is_cpu else pixels.round_().clamp_(0, 255).to(torch.uint8)
 
 
 def resize_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:
@@ -40,9 +37,6 @@ def resize_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:
     return resized[0, 0].to(labels.dtype)
 
 
-def at_scale(sample: Sample, short_side: int, multiple: int) -> tuple[Tensor, Tensor]:
-    """A sample's image (3×H×W bytes) and mask (int16) at their working size."""
-    size = working_size(sample.labels.shape, short_side, multiple)
-    image = torch.from_numpy(sample.image.copy()).permute(2, 0, 1)
-    labels = torch.from_numpy(sample.labels.astype("int16"))
-    return resize_image(image, size), resize_labels(labels, size)
+def centres(count: int, device: torch.device | None = None) -> Tensor:
+    """The centres of a line of cells, from 0 to 1."""
+    return (torch.arange(count, device=device) + 0.5) / count

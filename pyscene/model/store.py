@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pyscene.devices import Device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
-from pyscene.model.devices import Device
 from pyscene.model.file import BUNDLED_FOLDER, read_model
 from pyscene.model.model import Model
 

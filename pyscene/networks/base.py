@@ -30,8 +30,8 @@ class Network(nn.Module):
     def prepare(self, images: Tensor) -> Tensor:
         """B×3×H×W bytes to input planes, each image with mean 0 and deviation 1."""
         planes = images.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        planes -= planes.mean(dim=(1, 2, 3), keepdim=True)
-        contrast = planes.square().mean(dim=(1, 2, 3), keepdim=True).sqrt()
+        planes -= _mean(planes)
+        contrast = _mean(planes.square()).sqrt()
         return planes.div_(contrast.clamp_min(MIN_CONTRAST))
 
     def inputs(self, images: Tensor) -> Tensor:
@@ -49,6 +49,11 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """Class scores before the softmax, B×classes×rows×columns."""
         return self.classifier(self.layers(inputs))
+
+
+def _mean(planes: Tensor) -> Tensor:
+    """Of each image. Rows come first, or threads would share one sum and change its bits."""
+    return planes.mean(dim=3, keepdim=True).mean(dim=(1, 2), keepdim=True)
 
 
 class Layer(nn.Module):

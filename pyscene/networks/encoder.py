@@ -1,58 +1,38 @@
-"""The two branches of Shuai et al.: the classifier, and the metric that is grown from it."""
+"""What the labeller asks of any network, trained from scratch or pretrained."""
 
-import copy
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
-from pyscene.networks.base import Layer, Network
+
+class Encoding(NamedTuple):
+    scores: Tensor
+    """B×classes×rows×columns, before the softmax."""
+    embeddings: Tensor
+    """B×D×rows×columns: the queries and keys of the vote."""
+    descriptors: Tensor
+    """B×E at unit length, by which similar images are found."""
 
 
-class Metric(nn.Module):
-    """Copies of a network's last layers, with W in the place of the softmax (section 4.3).
+class Encoder(nn.Module, ABC):
+    cell: int
+    """The side, in pixels, of the square that one feature describes."""
+    multiple: int
+    """The sides of an image are multiples of this."""
+    max_aspect: int
+    """A thinner strip is shrunk until its long side is this many times the usual short side."""
+    resampling: str
 
-    x has unit length. Wx is left free, since at most five unit vectors can keep the margin.
-    """
+    @abstractmethod
+    def encode(self, images: Tensor, levels: int) -> Encoding:
+        """Of B×3×H×W bytes. A descriptor pools a pyramid of ``levels``."""
 
-    def __init__(self, network: Network, layers: int, size: int) -> None:
-        super().__init__()
-        tuned = list(network.layers)[len(network.layers) - min(layers, network.tunable) :]
-        self.layers = nn.Sequential(*copy.deepcopy(tuned))
-        features = network.classifier.in_channels
-        self.projection = nn.Conv2d(features, min(size, features), 1, bias=False)
+    @abstractmethod
+    def ready(self, device: torch.device) -> "Encoder":
+        """A copy that labels as fast as it can on ``device``."""
 
-    def forward(self, shared: Tensor) -> Tensor:
-        return self.projection(F.normalize(self.layers(shared)))
-
-
-class Encoder(nn.Module):
-    """A network and its metric, which share the layers that the metric has no copy of."""
-
-    def __init__(self, network: Network, metric: Metric | None = None) -> None:
-        super().__init__()
-        self.network, self.metric = network, metric
-
-    @property
-    def split(self) -> int:
-        """How many layers are shared."""
-        return len(self.network.layers) - (len(self.metric.layers) if self.metric else 0)
-
-    def shared(self, inputs: Tensor) -> Tensor:
-        return self.network.layers[: self.split](inputs)
-
-    def features(self, shared: Tensor) -> Tensor:
-        return self.network.layers[self.split :](shared)
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The classifier's features, and the embeddings that vote, each B×D×rows×columns."""
-        shared = self.shared(self.network.inputs(images))
-        features = self.features(shared)
-        return features, self.metric(shared) if self.metric else F.normalize(features)
-
-    def folded(self) -> "Encoder":
-        """A copy for labelling, with the batch normalisations folded into the convolutions."""
-        encoder = copy.deepcopy(self).eval().requires_grad_(False)
-        for module in list(encoder.modules()):
-            if isinstance(module, Layer):
-                module.fold()
-        return encoder
+    @abstractmethod
+    def summary(self) -> str:
+        """A few words on what this is."""

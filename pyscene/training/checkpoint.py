@@ -24,6 +24,13 @@ class Mark:
     cpu_seconds: float = 0.0
 
 
+def other_fit(path: StrPath | None) -> InputError:
+    return InputError(
+        f"{path} is the checkpoint of a fit with other data or settings. "
+        "Go back to those, or delete it to start again."
+    )
+
+
 class Checkpoint:
     """With no path it keeps nothing."""
 
@@ -41,10 +48,7 @@ class Checkpoint:
         self._begun.append(stage)
         mark = self.marks.setdefault(stage, Mark(key))
         if mark.key != key or list(self.marks)[: len(self._begun)] != self._begun:
-            raise InputError(
-                f"{self.path} is the checkpoint of a fit with other data or settings. "
-                "Go back to those, or delete it to start again."
-            )
+            raise other_fit(self.path)
         return mark
 
     def state(self, stage: str, part: str) -> dict[str, Tensor]:

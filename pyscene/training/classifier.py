@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pyscene.model.devices import mixed_precision
+from pyscene.devices import mixed_precision
 from pyscene.networks import CELL, ContextNetwork, Network
 from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe

@@ -1,7 +1,7 @@
-"""Fit a model: the classifier, then the metric, then the memory."""
+"""Fit a model by one of the presets."""
 
 import dataclasses
-import statistics
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,34 +10,26 @@ from rich.console import Console
 from rich.progress import Progress
 
 from pyscene.data import Dataset, as_dataset
+from pyscene.data.names import printable
+from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
-from pyscene.model import Model, Settings
-from pyscene.model.devices import Device, choose_device, move
-from pyscene.model.file import Contents
-from pyscene.model.labeller import remember
-from pyscene.model.memory import Memory, concatenate
-from pyscene.networks import NETWORKS, Encoder, Network
+from pyscene.model import Model
 from pyscene.training.checkpoint import Checkpoint
-from pyscene.training.classifier import train_classifier
-from pyscene.training.metric import train_metric
 from pyscene.training.presets import PRESETS
-from pyscene.training.scenes import Scenes
+from pyscene.training.pretrained import fit_on_backbone
+from pyscene.training.recipe import Recipe
+from pyscene.training.scratch import fit_from_scratch
 from pyscene.training.trainer import Trainer
-
-MAX_SHORT_SIDE = 256
-"""The size of the papers' images, at which a patch takes in enough of a scene."""
-MEMORY_CELLS = 360_000
-"""The memory's budget, about 13 MB. It is shared evenly among the images."""
-MIN_CELLS = 64
 
 
 def fit(
     data: Any,
     *,
-    preset: str = "paper",
+    preset: str = "dinov2",
     classes: Sequence[str] | None = None,
     epochs: int | None = None,
+    scale: float | None = None,
     seed: int = 0,
     device: Device = None,
     checkpoint: StrPath | None = None,
@@ -50,65 +42,67 @@ def fit(
         data: A dataset, a path that ``open_dataset`` reads, or (image, labels) pairs.
         preset: A key of ``PRESETS``.
         classes: The class names of the pairs' labels.
-        epochs: Passes over the images; by default the preset's.
+        epochs: How long to train; by default the preset's.
+        scale: Enlarge every image by this (1 keeps its pixels) and work in tiles. 0 sees each
+            scene whole. By default "dinov2" chooses by the sizes of the annotated objects.
         seed: With the same data, machine and number of threads, a seed gives the same model.
         device: By default a GPU that the kernels were built for, else the CPU.
         checkpoint: A file that is written as training goes, and resumed from if it exists.
-        progress: Whether to show progress on standard error.
+        progress: Whether to show progress, and at the end a report, on standard error.
         **settings: Changes to the preset; docs/settings.md lists them.
     """
     if preset not in PRESETS:
         raise InputError(f"The presets are {', '.join(PRESETS)}; there is no {preset!r}.")
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-    chosen, recipe = PRESETS[preset].changed(
-        **settings, **{} if epochs is None else {"epochs": epochs}
-    )
+    given = {k: v for k, v in [("epochs", epochs), ("scale", scale)] if v is not None} | settings
+    chosen, recipe = PRESETS[preset].changed(**given)
     bars = Progress(console=Console(stderr=True), disable=not progress)
-    trainer = Trainer(seed, choose_device(device), Checkpoint(checkpoint), bars)
+    trainer = Trainer(seed, choose_device(device), Checkpoint(None), bars)
     data = as_dataset(data, classes=classes)
-    chosen = dataclasses.replace(
-        chosen,
-        short_side=chosen.short_side or _short_side(data),
-        cells=chosen.cells or max(MEMORY_CELLS // len(data), MIN_CELLS),
-    )
 
     with bars, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
-        network = _network(chosen, len(data.classes))
-        move(network, trainer.device)
-        samples = bars.track(data, description="Reading")
-        scenes = Scenes(samples, len(data.classes), chosen.short_side, network.multiple)
-        train_classifier(network, scenes, recipe, trainer)
-        metric = (
-            train_metric(network, scenes, chosen, recipe, trainer) if chosen.metric_size else None
-        )
-        encoder = Encoder(network, metric)
-        memory = _memory(encoder.folded(), scenes, chosen, trainer)
+        if isinstance(recipe, Recipe):
+            contents = fit_from_scratch(data, chosen, recipe, trainer, checkpoint)
+        else:
+            contents = fit_on_backbone(data, chosen, recipe, trainer, checkpoint, set(given))
 
-    learned = torch.from_numpy(scenes.pixels.any(axis=0))
-    record = {"preset": preset, "seed": seed, "images": len(scenes), **vars(recipe)}
-    contents = Contents(chosen, data.classes, data.colors, encoder.cpu(), learned, memory, record)
-    return Model(contents, trainer.device)
+    record = {"preset": preset, "seed": seed, "images": len(contents.memory.names), **vars(recipe)}
+    model = Model(
+        dataclasses.replace(contents, training=record | contents.training), trainer.device
+    )
+    if progress:
+        for line in _report(model, data):
+            bars.console.out(printable(line), highlight=False)
+    return model
 
 
-def _short_side(data: Dataset) -> int:
-    """The images' usual short side, from a sample of them, but no more than the papers'."""
-    some = data.subset(range(0, len(data), max(len(data) // 16, 1)))
-    return min(statistics.median_low(min(sample.labels.shape) for sample in some), MAX_SHORT_SIDE)
+def _report(model: Model, data: Dataset) -> list[str]:
+    lines = []
+    if scores := model.held_out:
+        width = max(map(len, model.classes))
+        lines.append("IoU on held-out training data:")
+        for name in model.classes:
+            score = f"{scores[name]:6.1%}" if name in scores else "too few examples to tell"
+            lines.append(f"  {name:{width}}  {score}")
+        lines.append(f"  {'mean':{width}}  {sum(scores.values()) / len(scores):6.1%}")
 
-
-def _network(settings: Settings, num_classes: int) -> Network:
-    try:
-        return NETWORKS[settings.network](num_classes, **settings.architecture)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{settings.architecture} describes no network: {error}") from error
-
-
-def _memory(encoder: Encoder, scenes: Scenes, settings: Settings, trainer: Trainer) -> Memory:
-    parts = []
-    for index in trainer.progress.track(range(len(scenes)), description="Memory"):
-        name, pixels = scenes.names[index], scenes.fingerprints[index]
-        image, mask = scenes.image(index).to(trainer.device), scenes.labels(index)
-        parts.append(remember(encoder, settings, name, pixels, image, mask))
-    return concatenate(parts)
+    # Tiles cost alike, so a corner of a huge image tells its time.
+    image = data[0].image
+    side = (
+        round(3 * model.settings.short_side / model.settings.scale)
+        if model.settings.scale
+        else None
+    )
+    corner = image[:side, :side]
+    model.label(image[:64, :64])
+    start = time.perf_counter()
+    model.label(corner).confidence.max().item()
+    seconds = (time.perf_counter() - start) * image.size / corner.size
+    return [
+        *lines,
+        f"Scale: {model.describe()['Scale']}.",
+        f"A {image.shape[1]}×{image.shape[0]} image will take about "
+        f"{float(f'{seconds:.2g}'):g} seconds on {model.device}.",
+    ]

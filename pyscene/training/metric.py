@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from pyscene import ops
-from pyscene.model.devices import mixed_precision, move
-from pyscene.model.labeller import describe
+from pyscene.devices import mixed_precision, move
 from pyscene.model.memory import cell_labels
 from pyscene.model.settings import Settings
-from pyscene.networks import CELL, Encoder, Metric, Network
+from pyscene.networks import CELL, Branches, Metric, Network
+from pyscene.networks.branches import describe
 from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe
 from pyscene.training.scenes import Scenes, Spool
@@ -28,7 +28,9 @@ def train_metric(
 ) -> Metric:
     metric = Metric(network, settings.metric_layers, settings.metric_size)
     move(metric, trainer.device)
-    patches = Patches(Encoder(network, metric).folded(), scenes, settings, recipe, trainer)
+    patches = Patches(
+        Branches(network, metric).ready(trainer.device), scenes, settings, recipe, trainer
+    )
     weights = metric.projection.weight
     with torch.no_grad():
         axes = patches.principal_axes[: len(weights), :, None, None]
@@ -57,7 +59,12 @@ class Patches:
     """
 
     def __init__(
-        self, encoder: Encoder, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
+        self,
+        encoder: Branches,
+        scenes: Scenes,
+        settings: Settings,
+        recipe: Recipe,
+        trainer: Trainer,
     ) -> None:
         self.size, self.device = recipe.metric_patches, trainer.device
         self.maps, self.labels = Spool(), Spool()
@@ -71,7 +78,7 @@ class Patches:
                 units = F.normalize(features.float())[0].flatten(1)
                 scatter = scatter + (units @ units.T).float()
                 self.maps.append(shared[0].permute(1, 2, 0).half())
-                self.labels.append(cell_labels(scenes.labels(index)))
+                self.labels.append(cell_labels(scenes.labels(index), CELL))
             self.field, self.stride = _window(encoder, image)
         self.exemplars = nearest_others(torch.stack(descriptors), recipe.metric_exemplars)
         self.principal_axes = torch.linalg.eigh(scatter).eigenvectors.flip(1).T
@@ -100,7 +107,7 @@ def nearest_others(descriptors: Tensor, count: int) -> list[list[int]]:
     return [[i for i in row if i != own][:count] or [own] for own, row in enumerate(nearest)]
 
 
-def _window(encoder: Encoder, image: Tensor) -> tuple[int, int]:
+def _window(encoder: Branches, image: Tensor) -> tuple[int, int]:
     """The side of a cell's patch in the shared maps, and the step between two cells."""
     network = encoder.network
     cells = network.multiple // CELL

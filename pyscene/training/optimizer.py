@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from pyscene.model.devices import mixed_precision
+from pyscene.devices import mixed_precision
 
 WARM_UP = 0.05
 MAX_GRADIENT_NORM = 1.0

@@ -1,15 +1,18 @@
 """Presets: a network, how it votes, and how it is trained."""
 
+import os
 from typing import Any, NamedTuple
 
 from pyscene.errors import InputError
 from pyscene.model.settings import Settings
+from pyscene.networks import PRETRAINED
+from pyscene.training.pretrained import HeadRecipe
 from pyscene.training.recipe import Recipe
 
 
 class Preset(NamedTuple):
     settings: Settings
-    recipe: Recipe
+    recipe: Recipe | HeadRecipe
 
     def changed(self, **changes: Any) -> "Preset":
         """Change fields of the settings, of their architecture and of the recipe, by name."""
@@ -20,8 +23,9 @@ class Preset(NamedTuple):
             if group is None:
                 known = ", ".join(sorted(name for group in groups for name in group))
                 raise InputError(f"This preset has no setting {name!r}. It has: {known}.")
-            group[name] = value
-        return Preset(Settings(self.settings.network, groups[1], **settings), Recipe(**groups[2]))
+            group[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+        recipe = type(self.recipe)(**groups[2])
+        return Preset(Settings(self.settings.network, groups[1], **settings), recipe)
 
 
 STRUCTURE = ("network", "architecture")
@@ -72,7 +76,30 @@ CONTEXT = Preset(
     Recipe(crop=96, batch_size=16),
 )
 
+# The vote and the join start from these values, and fit moves them where held-out images agree.
+DINOV2 = Preset(
+    Settings(
+        PRETRAINED,
+        {"backbone": "facebook/dinov2-with-registers-small", "hidden": 256},
+        metric_size=96,
+        metric_layers=0,
+        auxiliary=32,
+        unseen_auxiliary=1024,
+        neighbours=30,
+        alpha=10,
+        gamma=0,
+        smoothing=0.25,
+        vote_balance=0.2,
+        vote_weight=0.3,
+        added_weight=1,
+        unseen_weight=2.5,
+        edges=4,
+    ),
+    HeadRecipe(),
+)
+
 PRESETS = {
+    "dinov2": DINOV2,
     "paper": PAPER,
     "paper-2015": PUBLISHED,
     "context": CONTEXT,

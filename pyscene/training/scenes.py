@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from pyscene.data import Sample, fingerprint
-from pyscene.model.scale import at_scale
+from pyscene.model.settings import Settings
+from pyscene.model.views import View, views_of
+from pyscene.networks import Encoder
 
 
 class Spool:
@@ -37,36 +39,41 @@ class Spool:
 
 
 class Scenes:
-    """Images and masks by index. Those with no labelled pixel are left out."""
+    """Views by index: whole images, or tiles. Those with no labelled pixel are left out."""
 
     def __init__(
-        self, samples: Iterable[Sample], num_classes: int, short_side: int, multiple: int
+        self, samples: Iterable[Sample], num_classes: int, settings: Settings, encoder: Encoder
     ) -> None:
-        self.short_side = short_side
-        self.names: list[str] = []
-        self.fingerprints: list[str] = []
-        self._images, self._labels = Spool(), Spool()
+        self.short_side = settings.short_side
+        self.sources: list[tuple[str, str, range]] = []
+        """Each image's name and fingerprint, and the indices of its views."""
+        self._images, self._labels, self._places = Spool(), Spool(), Spool()
         self.area = 0
-        pixels = []
+        pixels: list[np.ndarray] = []
         digest = hashlib.sha256()
         for sample in samples:
-            image, labels = at_scale(sample, short_side, multiple)
-            counts = np.bincount(labels.numpy().ravel() + 1, minlength=num_classes + 1)[1:]
-            if not counts.any():
+            if not (views := views_of(sample, settings, encoder)):
                 continue
-            self._images.append(image.permute(1, 2, 0))
-            self._labels.append(labels)
-            self.names.append(sample.name)
-            self.fingerprints.append(fingerprint(sample.image))
-            self.area += labels.numel()
-            pixels.append(counts)
-            digest.update(self.fingerprints[-1].encode() + labels.numpy().tobytes())
+            source = fingerprint(sample.image)
+            self.sources.append((sample.name, source, range(len(pixels), len(pixels) + len(views))))
+            for image, labels, places, _ in views:
+                self._images.append(image.permute(1, 2, 0))
+                self._labels.append(labels)
+                self._places.append(places)
+                self.area += labels.numel()
+                pixels.append(
+                    np.bincount(labels.numpy().ravel() + 1, minlength=num_classes + 1)[1:]
+                )
+                digest.update(source.encode() + labels.numpy().tobytes())
         self.pixels = np.array(pixels)
-        """How many pixels of each class each image has."""
+        """How many pixels of each class each view has."""
         self.digest = digest.hexdigest()
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.pixels)
+
+    def view(self, index: int) -> View:
+        return View(self.image(index), self.labels(index), self._places[index])
 
     def image(self, index: int) -> Tensor:
         return self._images[index].permute(2, 0, 1)

@@ -5,8 +5,9 @@ import torch
 from pyscene.model import Settings
 from pyscene.model.bank import Bank
 from pyscene.model.memory import cell_labels, concatenate, memorise, thin
+from pyscene.model.scale import centres
 
-CPU = torch.device("cpu")
+CPU, SEEN = torch.device("cpu"), torch.ones(5, dtype=torch.bool)
 
 
 def random_memory(seed):
@@ -15,16 +16,17 @@ def random_memory(seed):
     parts = []
     for index in range(40):
         cells = rng.choice(5, (8, 8), p=[0.6, 0.384, 0.008, 0.007, 0.001])
-        mask = torch.tensor(cells.repeat(8, 0).repeat(8, 1))
+        labels = torch.tensor(cells)
         embeddings = torch.tensor(rng.normal(size=(4, 8, 8)), dtype=torch.float32)
-        parts.append(memorise(str(index), "", embeddings.flatten()[:6], embeddings, mask, 64))
+        keys, places = embeddings.flatten(1).T, torch.cartesian_prod(centres(8), centres(8))
+        parts.append(memorise(str(index), "", keys[0], keys, labels.flatten(), places))
     return concatenate(parts)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rare_classes_are_topped_up_to_the_count_and_no_cell_votes_twice(seed):
     memory = random_memory(seed)
-    bank = Bank(memory, 5, Settings("patch", {}, auxiliary=10, rare=0.02), CPU)
+    bank = Bank(memory, SEEN, Settings("patch", {}, auxiliary=10, rare=0.02), CPU)
     exemplars = bank.retrieve(bank.descriptors)
     for nearest, extra in zip(exemplars, bank.auxiliary.ranges(exemplars), strict=True):
         own = [cell for span in bank.spans[nearest].tolist() for cell in range(*span)]
@@ -39,7 +41,7 @@ def test_rare_classes_are_topped_up_to_the_count_and_no_cell_votes_twice(seed):
 
 def test_the_vote_is_equation_5_over_the_exemplars_cells():
     memory = random_memory(0)
-    bank = Bank(memory, 5, Settings("patch", {}, auxiliary=0, neighbours=20, alpha=2), CPU)
+    bank = Bank(memory, SEEN, Settings("patch", {}, auxiliary=0, neighbours=20, alpha=2), CPU)
     embeddings = torch.randn(1, 4, 4, 3, generator=torch.Generator().manual_seed(0))
     belief = bank.vote(embeddings, torch.tensor([[7, 2]]))
     cells = torch.cat([torch.arange(7 * 64, 8 * 64), torch.arange(2 * 64, 3 * 64)])
@@ -56,7 +58,7 @@ def test_a_cell_takes_its_commonest_label_even_from_one_pixel():
     mask = torch.full((8, 24), -1)
     mask[3, 9] = 4
     mask[:3, 16:], mask[3:, 16:] = 0, 2
-    assert cell_labels(mask).tolist() == [[-1, 4, 2]]
+    assert cell_labels(mask, 8).tolist() == [[-1, 4, 2]]
 
 
 def test_thinning_keeps_every_class_and_favours_small_ones():

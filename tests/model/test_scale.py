@@ -15,7 +15,7 @@ from pyscene.model.scale import resize_labels, working_size
     ],
 )
 def test_the_short_side_sets_the_scale(size, expected):
-    assert working_size(size, 256, 8) == expected
+    assert working_size(size, 256, 8, 32) == expected
 
 
 def test_a_thin_stroke_survives_shrinking():

@@ -2,8 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from pyscene.networks import CELL, NETWORKS, ContextNetwork, Encoder, Metric
+from pyscene.networks import CELL, NETWORKS, Branches, ContextNetwork, Metric
 from pyscene.training import PRESETS
+
+FROM_SCRATCH = [name for name, preset in PRESETS.items() if preset.settings.network in NETWORKS]
 
 
 def build(preset, classes=5, **changes):
@@ -17,7 +19,7 @@ def images(height=48, width=64):
     return torch.randint(20, 120, (1, 3, height, width), dtype=torch.uint8, generator=generator)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", FROM_SCRATCH)
 def test_there_is_one_output_for_each_cell(preset):
     network = build(preset)
     assert network(network.inputs(images())).shape == (1, 5, 6, 8)
@@ -54,15 +56,17 @@ def test_input_is_contrast_normalised_and_knows_its_distance_from_the_centre():
     assert planes[0, 3, 0, 16] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", FROM_SCRATCH)
 def test_folding_changes_nothing_even_with_negative_scales(preset):
     network = build(preset)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):
             nn.init.normal_(module.weight)
             nn.init.normal_(module.running_mean, std=0.1)
-    encoder = Encoder(network, Metric(network, 2, 16)).eval()
-    torch.testing.assert_close(encoder.folded()(images()), encoder(images()), atol=1e-4, rtol=1e-4)
+    encoder = Branches(network, Metric(network, 2, 16)).eval()
+    torch.testing.assert_close(
+        encoder.ready(torch.device("cpu"))(images()), encoder(images()), atol=1e-4, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("classes", [8, 33])
@@ -88,7 +92,7 @@ def test_true_context_is_the_label_at_the_centre_of_what_the_learner_sees():
         assert abs((seen[0] + seen[-1]) / 2 - truth[0, 4, 4]) <= 1.5 * 2**index
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", FROM_SCRATCH)
 def test_a_network_labels_as_it_trained_once_its_statistics_have_settled(preset):
     network = build(preset)
     ramp = torch.linspace(0, 130, 128).byte()  # so that the levels of a pyramid differ

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from pyscene.data import Sample
-from pyscene.networks import PatchNetwork
+from pyscene.model import Settings
+from pyscene.networks import Branches, PatchNetwork
 from pyscene.training.metric import nearest_others
 from pyscene.training.presets import LAYERS
 from pyscene.training.recipe import Recipe
@@ -34,8 +35,9 @@ def sampler(**changes):
     labels[:, :, 96:] = 1
     labels[0, 40:48, 40:48] = 2
     images = (labels == 1)[..., None].repeat(3, axis=3).astype(np.uint8) * 200
-    scenes = Scenes(map(Sample, "abcd", images, labels), 3, 128, 8)
-    return HybridSampler(scenes, PatchNetwork(3, LAYERS), Recipe(eta=0.05, **changes))
+    network, settings = PatchNetwork(3, LAYERS), Settings("patch", {}, short_side=128)
+    scenes = Scenes(map(Sample, "abcd", images, labels), 3, settings, Branches(network))
+    return HybridSampler(scenes, network, Recipe(eta=0.05, **changes))
 
 
 @pytest.mark.parametrize("crop", [8, 64])

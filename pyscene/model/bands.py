@@ -1,0 +1,86 @@
+"""An image's beliefs in bands of whole rows of cells, so that a huge one is never held at once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyscene.model.edges import refine
+from pyscene.model.tiles import Axis
+from pyscene.ops.upsampling import upsample, upsample_argmax
+
+HALO = 2
+"""Rows of cells beyond a band that bear on its pixels."""
+
+
+class Band(NamedTuple):
+    local: Tensor
+    """Classes×rows×columns, as are the next two."""
+    global_: Tensor
+    joined: Tensor
+    guide: Tensor | None
+    """The same cells of the image, for ``edges.refine``."""
+
+
+class Window(NamedTuple):
+    """A belief whose bilinear enlargement to ``size`` holds some whole rows of the image."""
+
+    belief: Tensor
+    size: tuple[int, int]
+    rows: slice
+    columns: slice
+
+    def enlarge(self) -> Tensor:
+        return upsample(self.belief, *self.size)[:, self.rows, self.columns]
+
+    def decide(self) -> tuple[Tensor, Tensor]:
+        """The likeliest class of each pixel of ``enlarge``, and its probability."""
+        labels, confidence = upsample_argmax(self.belief, *self.size)
+        return labels[self.rows, self.columns], confidence[self.rows, self.columns]
+
+
+Pick = Callable[[Band], Tensor]
+
+
+def windows(bands: Iterable[Band], pick: Pick, down: Axis, across: Axis) -> Iterator[Window]:
+    """Windows that cover a tiled image from top to bottom. Only three bands are held at a time."""
+    above, band, top = None, None, 0
+    for below in chain(bands, [None]):
+        if band is not None:
+            parts = [band]
+            if above is not None:
+                parts.insert(0, cut(above, slice(-HALO, None)))
+            if below is not None:
+                parts.append(cut(below, slice(HALO)))
+            whole = stack(parts)
+            origin = down.span(top - (_rows(parts[0]) if above else 0), 0)[0]
+            first, last = down.span(top, top := top + _rows(band))
+            first, last = max(first, 0), min(last, down.pixels)
+            if first < last:
+                yield Window(
+                    refine(pick(whole), whole.guide),
+                    (_rows(whole) * down.step, across.cells * across.step),
+                    slice(first - origin, last - origin),
+                    slice(across.before, across.before + across.pixels),
+                )
+        above, band = band, below
+
+
+def cut(band: Band, rows: slice) -> Band:
+    start, stop, _ = rows.indices(_rows(band))
+    guide = band.guide
+    if guide is not None:
+        side = guide.shape[1] // _rows(band)
+        guide = guide[:, start * side : stop * side]
+    return Band(band.local[:, rows], band.global_[:, rows], band.joined[:, rows], guide)
+
+
+def stack(bands: list[Band]) -> Band:
+    parts = zip(*bands, strict=True)
+    return Band._make(None if part[0] is None else torch.cat(part, dim=1) for part in parts)
+
+
+def _rows(band: Band) -> int:
+    return band.joined.shape[1]

@@ -1,0 +1,53 @@
+"""Make beliefs follow the image's edges, by joint bilateral upsampling (Kopf et al., 2007)."""
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+REACH = 0.7
+"""The spread of a cell's say, in cells."""
+CONTRAST = 13.0
+"""A point whose colour is this far from a cell's mean gives that cell half the say."""
+
+
+def refine(belief: Tensor, guide: Tensor | None) -> Tensor:
+    """Classes×rows×columns to the size of ``guide``, a picture of the same cells in bytes.
+
+    Each point takes a mean of the 3×3 cells around it, weighted by their nearness in place and
+    in colour. Probabilities therefore stay probabilities.
+    """
+    if guide is None:
+        return belief
+    classes, rows, columns = belief.shape
+    side = guide.shape[1] // rows
+    points = guide.unflatten(2, (columns, side)).unflatten(1, (rows, side)).permute(0, 2, 4, 1, 3)
+    points = points.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 2)
+    colours = _around(points.mean(dim=1))
+
+    # side²×9×rows×columns, so that every step runs along whole rows of cells.
+    weights = points.new_full((side**2, 9, rows, columns), CONTRAST**2)
+    for own, theirs in zip(points, colours, strict=True):
+        difference = own[:, None] - theirs
+        weights.addcmul_(difference, difference)
+    weights = _nearness(side, belief.device) / weights
+    weights /= weights.sum(dim=1, keepdim=True)
+
+    fine = weights.permute(2, 3, 0, 1) @ _around(belief).permute(2, 3, 1, 0)
+    fine = fine.view(rows, columns, side, side, classes).transpose(1, 2)
+    return fine.reshape(rows * side, columns * side, classes).clamp_(max=1).permute(2, 0, 1)
+
+
+def _around(grid: Tensor) -> Tensor:
+    """C×rows×columns to C×9×rows×columns: each cell's neighbours, with the border repeated."""
+    rows, columns = grid.shape[1:]
+    padded = F.pad(grid, (1, 1, 1, 1), mode="replicate")
+    return padded.unfold(1, rows, 1).unfold(2, columns, 1).flatten(1, 2)
+
+
+@cache
+def _nearness(side: int, device: torch.device) -> Tensor:
+    offsets = ((torch.arange(side) + 0.5) / side - 0.5)[:, None] - torch.arange(-1, 2)
+    along = torch.exp(-offsets.square() / (2 * REACH**2))
+    return torch.kron(along, along)[..., None, None].to(device)

@@ -1,0 +1,124 @@
+"""The stages of a fit: features, the head and the metric, the join, and the memory."""
+
+import dataclasses
+import hashlib
+from collections.abc import Collection, Iterator
+from contextlib import closing
+
+import numpy as np
+import torch
+
+from pyscene.data import Dataset, fingerprint
+from pyscene.data.dataset import Entry
+from pyscene.data.parallel import attempt_all
+from pyscene.errors import InputError
+from pyscene.files import StrPath
+from pyscene.model import Settings
+from pyscene.model.file import Contents
+from pyscene.model.tiles import at_fixed_scale
+from pyscene.networks import Backbone, PretrainedEncoder
+from pyscene.training.journal import Journal
+from pyscene.training.pretrained.features import Extractor
+from pyscene.training.pretrained.folds import Folds
+from pyscene.training.pretrained.joining import JoinFitter
+from pyscene.training.pretrained.recipe import HeadRecipe
+from pyscene.training.pretrained.school import School
+from pyscene.training.scales import choose_scale
+from pyscene.training.trainer import Trainer
+
+SIDE = 32
+"""Cells along a scene's short side, or along a tile's."""
+MEMORY_CELLS = 72_000
+"""The memory's budget, about 7 MB. It is shared evenly among the images."""
+MIN_CELLS, MAX_CELLS = 16, 512
+TILED_CELLS = 4
+"""How many times as many cells a large image may keep, at a fixed scale."""
+CANDIDATES = 16_000
+"""Cells that the exemplars bring to a vote."""
+
+
+def fit_on_backbone(
+    data: Dataset,
+    settings: Settings,
+    recipe: HeadRecipe,
+    trainer: Trainer,
+    checkpoint: StrPath | None,
+    given: Collection[str],
+) -> Contents:
+    """``given`` names the settings that the user chose, which are not fitted."""
+    hidden = settings.architecture["hidden"]
+    if not isinstance(hidden, int) or hidden < 1 or not settings.metric_size:
+        raise InputError("The settings hidden and metric_size must be whole numbers, 1 or more.")
+    backbone = Backbone(str(settings.architecture["backbone"]))
+    settings = _completed(settings, data, backbone, given)
+    encoder = PretrainedEncoder(backbone, len(data.classes), hidden, settings.metric_size)
+    extractor = Extractor(encoder.to(trainer.device), settings, recipe, len(data))
+    folds = Folds(len(data), extractor.tiles, trainer.seed)
+
+    key = _key(data, extractor, trainer.seed) if checkpoint else ""
+    with closing(Journal(checkpoint, key)) as journal:
+        waiting = range(len(journal), len(data))
+        for index in trainer.progress.track(waiting, description="Features"):
+            rng = np.random.default_rng([trainer.seed, index])
+            journal.append(extractor(data[index], folds.examined[index], rng))
+
+        school = School(journal, data.names, folds, extractor, trainer)
+        held_out = {}
+        if trials := [trial for fold in folds.used for trial in school.examine(fold)]:
+            task = trainer.progress.add_task("Join", total=None)
+            settings, ious = JoinFitter(trials, settings, school.shares, given).fit()
+            trainer.progress.update(task, total=1, completed=1)
+            held_out = dict(_measured(data.classes, ious))
+        del trials
+        memory = school.graduate()
+
+    training = {"held_out": held_out}
+    return Contents(
+        settings, data.classes, data.colors, encoder.cpu(), school.shares, memory, training
+    )
+
+
+def _completed(
+    settings: Settings, data: Dataset, backbone: Backbone, given: Collection[str]
+) -> Settings:
+    """The settings with all that depends on the data or on the backbone."""
+    short_side, scale = settings.short_side or SIDE * backbone.cell, settings.scale
+    if not {"scale", "short_side"} & set(given):
+        scale = choose_scale(data, short_side, backbone.cell)
+    if scale:
+        settings = at_fixed_scale(settings, scale, backbone.cell)
+    most = MAX_CELLS * (TILED_CELLS if scale else 1)
+    cells = settings.cells or min(max(MEMORY_CELLS // len(data), MIN_CELLS), most)
+    return dataclasses.replace(
+        settings,
+        architecture=settings.architecture
+        | {"backbone": backbone.name, "weights": backbone.weights},
+        short_side=short_side,
+        metric_size=min(settings.metric_size, backbone.width),
+        cells=cells,
+        added_cells=settings.added_cells if "added_cells" in given else most,
+        exemplars=settings.exemplars if "exemplars" in given else -(-CANDIDATES // cells),
+    )
+
+
+def _key(data: Dataset, extractor: Extractor, seed: int) -> str:
+    """A digest of all that the features' records depend on."""
+
+    def digest(entry: Entry) -> str:
+        _, image, labels = entry.read()
+        return fingerprint(image) + fingerprint(labels)
+
+    settings, recipe = extractor.settings, extractor.recipe
+    parts = (
+        list(attempt_all(digest, data.entries)),
+        (settings.architecture["weights"], settings.short_side, settings.scale),
+        (settings.cells, settings.levels, seed, recipe.zoom, recipe.flip),
+        (extractor.tiles, extractor.views, extractor.lessons),
+    )
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _measured(classes: tuple[str, ...], ious: torch.Tensor) -> Iterator[tuple[str, float]]:
+    for name, iou in zip(classes, ious.tolist(), strict=True):
+        if iou >= 0:  # NaN is not
+            yield name, round(iou, 4)

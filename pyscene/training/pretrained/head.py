@@ -1,0 +1,72 @@
+"""Train the head on sampled cells."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyscene.devices import mixed_precision
+from pyscene.networks.pretrained import Head
+from pyscene.training.optimizer import Descent
+from pyscene.training.pretrained.features import Lessons
+from pyscene.training.pretrained.recipe import HeadRecipe
+from pyscene.training.trainer import MIN_STEPS, Stage, Trainer
+
+BALANCE = 0.3
+"""A class is drawn as its frequency to the power 1 − this, and gets a margin by as much again."""
+OFFSET = 3.0
+"""Scores start this far below 0, since most classes are absent from a cell."""
+
+
+class Syllabus:
+    """Draws cells from some of the lessons, those with rare classes more often."""
+
+    def __init__(self, lessons: Lessons, allowed: Tensor, num_classes: int) -> None:
+        self.lessons, self.num_classes = lessons, num_classes
+        labels, weights = lessons.labels.long(), lessons.weights * allowed
+        points = weights[:, None].expand(labels.shape).flatten().double()
+        self.areas = (labels.flatten() + 1).bincount(points, num_classes + 1)[1:].float()
+        self.areas /= labels.shape[1]
+        """Of each class, in cells."""
+        # Label -1 picks the last weight, which is 0.
+        self.class_weights = F.pad(self.areas.clamp_min(10) ** -BALANCE, (0, 1))
+        chances = self.class_weights[labels].sum(dim=1) * weights
+        self._ladder = chances.double().cumsum(0).numpy()
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Tensor, Tensor]:
+        """Features, and each class's share of their cells."""
+        steps = rng.random(count) * self._ladder[-1]
+        rows = torch.from_numpy(self._ladder.searchsorted(steps, side="right"))
+        labels = self.lessons.labels[rows].long()
+        shares = torch.zeros(count, self.num_classes)
+        shares.scatter_add_(1, labels.clamp_min(0), self.class_weights[labels])
+        return self.lessons.features.index_select(0, rows), F.normalize(shares, p=1)
+
+
+def train_head(
+    syllabus: Syllabus, hidden: int, area: float, recipe: HeadRecipe, trainer: Trainer, name: str
+) -> Head:
+    """``area`` is how many labelled cells the images have, without augmentation."""
+    device = trainer.device
+    head = Head(syllabus.lessons.features.shape[1], hidden, syllabus.num_classes).to(device)
+    drawn = (syllabus.areas * syllabus.class_weights[:-1]).clamp_min(1e-3)
+    margins = (BALANCE * drawn.log() - OFFSET).to(device)
+
+    def loss(rng: np.random.Generator) -> Tensor:
+        """Each class against the rest, on blends of two cells."""
+        features, shares = (part.to(device) for part in syllabus.draw(rng, recipe.batch_size))
+        blend = torch.from_numpy(rng.uniform(0, recipe.mixup, (recipe.batch_size, 1))).to(shares)
+        features = features.lerp(features.roll(1, 0), blend.to(features.dtype))
+        with mixed_precision(device):
+            scores = head(features if torch.is_autocast_enabled(device.type) else features.float())
+        targets = shares.lerp(shares.roll(1, 0), blend)
+        total = F.binary_cross_entropy_with_logits(scores + margins, targets, reduction="sum")
+        return total / recipe.batch_size
+
+    steps = max(recipe.epochs * max(round(math.sqrt(area) / 10), 5), MIN_STEPS)
+    decay = recipe.weight_decay / (steps * recipe.learning_rate or 1)
+    descent = Descent("adamw", "linear", recipe.learning_rate, decay)
+    trainer.run(Stage(name, steps, descent, head, head.output, loss), head)
+    return head

@@ -1,0 +1,143 @@
+"""Teach an encoder from the features' records: without one fold at a time, and at last with all."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyscene.model.bank import Bank
+from pyscene.model.memory import Memory, concatenate, memorise
+from pyscene.networks.pretrained import DEPTHS
+from pyscene.training.journal import Journal
+from pyscene.training.pretrained.features import POINTS, Exam, Extractor, Keepsakes, Lessons, unpack
+from pyscene.training.pretrained.folds import Folds
+from pyscene.training.pretrained.head import Syllabus, train_head
+from pyscene.training.pretrained.joining import Trial
+from pyscene.training.pretrained.metric import MetricTrainer
+from pyscene.training.trainer import Trainer
+
+STATISTICS_CELLS = 16_000
+NO_FOLD = -1
+UNSEEN_SCORE = -1e4
+
+
+class School:
+    def __init__(
+        self,
+        journal: Journal,
+        names: Sequence[str],
+        folds: Folds,
+        extractor: Extractor,
+        trainer: Trainer,
+    ) -> None:
+        self.journal, self.names, self.folds, self.trainer = journal, names, folds, trainer
+        self.encoder = encoder = extractor.encoder
+        self.settings, self.recipe = extractor.settings, extractor.recipe
+        self.keepsakes: dict[int, tuple[str, Keepsakes]] = {}
+        self.area = 0.0
+
+        features = torch.empty(extractor.capacity, len(encoder.mean), dtype=torch.float16)
+        rest, cells, filled = [], [], 0
+        for index in range(len(journal)):
+            if not (record := journal[index]):
+                continue
+            for lessons in unpack(record, Lessons):
+                features[filled : (filled := filled + len(lessons.labels))] = lessons.features
+                rest.append((*lessons[1:], folds.of(index, lessons.places)))
+            pixels = bytes(record["fingerprint"].tolist()).decode()
+            self.keepsakes[index] = pixels, next(unpack(record, Keepsakes))
+            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(journal))].clone())
+            self.area += float(record["area"])
+        labels, weights, places, self.lesson_folds = map(torch.cat, zip(*rest, strict=True))
+        self.lessons = Lessons(features[:filled], labels, weights, places)
+
+        sample = torch.cat(cells)
+        sample = sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))].to(
+            trainer.device, torch.float32
+        )
+        self._standardise(sample)
+        self.metric = MetricTrainer(encoder.standardise(sample), self.settings.metric_size)
+        areas = self._syllabus(NO_FOLD).areas
+        self.shares = areas / areas.sum()
+
+    def examine(self, fold: int) -> list[Trial]:
+        """Train without a fold, and encode its views."""
+        held = self.lesson_folds == fold
+        if held.all() or not held.any():
+            return []
+        device, encoder = self.trainer.device, self.encoder
+        seen = self._teach(fold, f" without fold {fold + 1}").areas > 0
+        memory = self._memory(fold)
+        if not memory:
+            return []
+        bank = Bank(concatenate(memory), seen, self.settings, device)
+        seen, trials = seen.to(device), []
+        for index in self.keepsakes:
+            if not self.folds.examines(index, fold):
+                continue
+            for exam in unpack(self.journal[index], Exam):
+                out = (self.folds.of(index, exam.places) == fold).view(exam.features.shape[:2])
+                mask = exam.mask.where(
+                    out.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1
+                )
+                if mask.max() >= 0:
+                    encoding = encoder.from_features(
+                        exam.features[None].to(device), self.settings.levels
+                    )
+                    encoding.scores[:, ~seen] = UNSEEN_SCORE
+                    picture = exam.picture.to(device)
+                    trials.append(
+                        Trial(encoding, bank, seen, mask.to(device), picture, float(exam.weight))
+                    )
+        return trials
+
+    def graduate(self) -> Memory:
+        """Train on everything, leave the encoder as its file will hold it, and give its memory."""
+        self._teach(NO_FOLD, "")
+        self.encoder.half().float()
+        memory = concatenate(self._memory(NO_FOLD))
+        self.encoder.half()
+        return memory
+
+    def _standardise(self, sample: Tensor) -> None:
+        """Set the encoder's mean and gain, and apply them to the lessons."""
+        encoder = self.encoder
+        layers = (sample - sample.mean(dim=0)).unflatten(1, (len(DEPTHS), -1))
+        spreads = layers.square().mean(dim=(0, 2)).sqrt().clamp_min(1e-2)
+        encoder.mean.copy_(sample.mean(dim=0).half())
+        gains = spreads.new_tensor(list(DEPTHS.values())) / spreads
+        encoder.gain.copy_(gains.repeat_interleave(layers.shape[2]).half())
+        for part in self.lessons.features.split(4096):
+            part.copy_(encoder.standardise(part.to(sample.device)))
+
+    def _syllabus(self, fold: int) -> Syllabus:
+        return Syllabus(
+            self.lessons, self.lesson_folds != fold, self.encoder.head.output.out_features
+        )
+
+    def _teach(self, fold: int, name: str) -> Syllabus:
+        syllabus, hidden = self._syllabus(fold), self.settings.architecture["hidden"]
+        self.encoder.head = train_head(
+            syllabus, hidden, self.area, self.recipe, self.trainer, f"Head{name}"
+        )
+        weights = self.metric.train(syllabus, self.recipe, self.trainer, f"Metric{name}")
+        self.encoder.requires_grad_(False).metric.weight.copy_(weights)
+        return syllabus
+
+    def _memory(self, fold: int) -> list[Memory]:
+        encoder, parts = self.encoder, []
+
+        def project(features: Tensor) -> Tensor:
+            return encoder.metric(encoder.standardise(features.to(self.trainer.device))).cpu()
+
+        for index, (pixels, (features, labels, places, pooled)) in self.keepsakes.items():
+            if (kept := self.folds.of(index, places) != fold).any():
+                descriptor = encoder.describe(project(pooled)[None])[0]
+                keys = F.normalize(project(features[kept]))
+                parts.append(
+                    memorise(
+                        self.names[index], pixels, descriptor, keys, labels[kept], places[kept]
+                    )
+                )
+        return parts
