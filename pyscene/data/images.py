@@ -2,14 +2,18 @@
 
 import hashlib
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pyscene.data.depth import as_uint8
 from pyscene.data.limits import MAX_PIXELS
+from pyscene.data.rasters import is_tiff, open_raster
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 from pyscene.files import StrPath
@@ -17,7 +21,10 @@ from pyscene.files import StrPath
 ImageLike = StrPath | File | Image.Image | np.ndarray
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+_TOO_LARGE = (
+    f"is over the limit of {MAX_PIXELS // 10**6} megapixels; only a TIFF may be larger, when "
+    "`pyscene label` makes its mask with a fixed-scale model (see `pyscene fit --scale`)"
+)
 
 
 def read_image(image: ImageLike) -> np.ndarray:
@@ -27,11 +34,17 @@ def read_image(image: ImageLike) -> np.ndarray:
     if isinstance(image, Image.Image):
         name = getattr(image, "filename", None) or "the image"
         with _decoding(name):
-            _check_size(*image.size, name)
+            check_size(*image.size, name)
             picture = ImageOps.exif_transpose(image)
     elif isinstance(image, str | os.PathLike | File):
         file = image if isinstance(image, File) else File.at(image)
-        name, picture = str(file), open_picture(file)
+        name, content = str(file), file.read_bytes()
+        if is_tiff(content):  # Pillow reads neither four measured bands nor 16 bits of colour
+            with open_raster(content, name) as raster:
+                check_size(*raster.shape[::-1], name)
+                if raster.is_plain:
+                    return raster.read(0, raster.shape[0])
+        picture = decode_picture(content, name)
     else:
         raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
     if picture.mode not in ("RGB", "RGBA", "L", "F") and not picture.mode.startswith("I"):
@@ -47,9 +60,15 @@ def open_picture(file: File) -> Image.Image:
 def decode_picture(content: bytes, name: str) -> Image.Image:
     with _decoding(name):
         picture = Image.open(io.BytesIO(content), formats=_FORMATS)
-        _check_size(*picture.size, name)
+        check_size(*picture.size, name)
         ImageOps.exif_transpose(picture, in_place=True)
     return picture
+
+
+def count_pixels(stream: BinaryIO, name: str) -> int:
+    """How many pixels a file holds, from its header alone."""
+    with _decoding(name):
+        return math.prod(Image.open(stream, formats=_FORMATS).size)
 
 
 def fingerprint(pixels: np.ndarray) -> str:
@@ -73,7 +92,7 @@ def _decoding(name: str) -> Iterator[None]:
         raise InputError(f"{name}: the image is damaged or cut off ({error})") from error
 
 
-def _check_size(width: int, height: int, name: str) -> None:
+def check_size(width: int, height: int, name: str) -> None:
     if width * height > MAX_PIXELS:
         raise InputError(f"{name}: {width}×{height} {_TOO_LARGE}")
 
@@ -82,28 +101,8 @@ def _as_rgb(array: np.ndarray, name: str) -> np.ndarray:
     pixels = array[..., None] if array.ndim == 2 else array
     if pixels.ndim != 3 or pixels.shape[2] > 4 or pixels.size == 0:
         raise InputError(f"{name}: expected H×W, or H×W×C with 1 to 4 channels, not {array.shape}")
-    _check_size(pixels.shape[1], pixels.shape[0], name)
-    pixels = _as_uint8(pixels[..., : 3 if pixels.shape[2] >= 3 else 1], name)  # without alpha
+    check_size(pixels.shape[1], pixels.shape[0], name)
+    pixels = as_uint8(pixels[..., : 3 if pixels.shape[2] >= 3 else 1], name)  # without alpha
     if pixels.shape[2] == 1:
         return pixels.repeat(3, axis=2)
     return np.require(pixels, requirements=("C", "W"))
-
-
-def _as_uint8(pixels: np.ndarray, name: str) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype.kind not in "buif":
-        raise InputError(f"{name}: pixels must be numbers, not {pixels.dtype}")
-    low, high = pixels.min(), pixels.max()
-    if pixels.dtype.kind in "bf":
-        if not (low > -1e-3 and high < 1 + 1e-3):  # resampling leaves a little overshoot
-            raise InputError(
-                f"{name}: float pixels must run from 0 to 1, but these run from {low:g} to "
-                f"{high:g}; scale them, or give uint8"
-            )
-        return np.rint(pixels.astype(np.float32) * 255).astype(np.uint8)
-    if low < 0 or high > 0xFFFF:
-        raise InputError(f"{name}: pixels must fit 16 bits, but these run from {low} to {high}")
-    # Cameras store 12 bits in 16, which would come out nearly black on the full scale.
-    depth = next(bits for bits in (8, 12, 16) if int(high) < 1 << bits)
-    return (pixels >> (depth - 8)).astype(np.uint8)

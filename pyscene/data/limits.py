@@ -3,6 +3,7 @@
 from pyscene.errors import InputError
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
+MAX_SIDE = 500_000  # of a TIFF, which may have more pixels because it is read in strips
 MAX_CLASSES = 4_096
 MAX_FILE_BYTES = 1 << 30  # of an image or annotation; twice COCO's training annotations
 MAX_TABLE_BYTES = 1 << 20

@@ -94,3 +94,16 @@ def coco(categories, images):
             for category, segmentation in objects
         ],
     }
+
+
+def write_map(path, pixels, **options):
+    """A GeoTIFF of H×W×C pixels, each 30 cm wide, as GDAL writes it."""
+    import rasterio
+
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.3, 0, 5e5, 0, -0.3, 54e5)}
+    height, width, count = pixels.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    profile = {"dtype": pixels.dtype, **place, **options}
+    with rasterio.open(path, "w", "GTiff", width, height, count, **profile) as file:
+        file.write(pixels.transpose(2, 0, 1))
+    return path
