@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import tempfile
 from collections.abc import Callable
 from functools import wraps
 from inspect import Signature, signature
@@ -10,8 +9,9 @@ from typing import Annotated, Any, Literal
 from PIL import Image
 from typer import Argument, Option
 
+from pyscene.data.writers.overlay import QUALITY
 from pyscene.errors import InputError
-from pyscene.files import atomic_write
+from pyscene.files import atomic_write, check_writable
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder or a zip of labelled images.")]
 Model = Annotated[str, Option("--model", "-m", metavar="M", help="A model file or a bundled name.")]
@@ -60,17 +60,6 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def check_writable(path: Path) -> None:
-    """Find out before the work, and not after it, that a file cannot be written."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name a file to write")
-    try:
-        existing = next(folder for folder in path.absolute().parents if folder.exists())
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror})") from error
-
-
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"{path}: a picture's name must end in .png or .jpg")
@@ -79,4 +68,4 @@ def check_picture_path(path: Path) -> None:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with atomic_write(path) as temporary:
-        picture.save(temporary, quality=92, subsampling=0)
+        picture.save(temporary, **QUALITY)

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pyscene.data.names import printable
+from pyscene.files import describe
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -21,9 +22,7 @@ def say(text: object) -> None:
 
 
 def complain(error: object) -> None:
-    if isinstance(error, OSError) and error.filename:
-        error = f"{error.filename2 or error.filename}: {error.strerror}"
-    err.print(Text.assemble(("error: ", "bold red"), printable(error)), soft_wrap=True)
+    err.print(Text.assemble(("error: ", "bold red"), printable(describe(error))), soft_wrap=True)
 
 
 def report_classes(rows: Sequence[Sequence[str]], colors: Sequence[Sequence[int]]) -> None:

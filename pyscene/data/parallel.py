@@ -14,12 +14,14 @@ R = TypeVar("R")
 BATCH_IMAGES, BATCH_PIXELS = 16, 4_000_000
 
 
-def in_batches(items: Iterable[T], pixels: Callable[[T], int]) -> Iterator[list[T]]:
+def in_batches(
+    items: Iterable[T], pixels: Callable[[T], int], most: int = BATCH_IMAGES
+) -> Iterator[list[T]]:
     """Group images for a model: many small ones, or one large one."""
     batch: list[T] = []
     for item in items:
         batch.append(item)
-        if len(batch) == BATCH_IMAGES or sum(map(pixels, batch)) >= BATCH_PIXELS:
+        if len(batch) == most or sum(map(pixels, batch)) >= BATCH_PIXELS:
             yield batch
             batch = []
     if batch:

@@ -1,6 +1,7 @@
 """Class tables: names, each with an id, a colour, both or neither."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -8,9 +9,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pyscene.data import spreadsheets
 from pyscene.data.colors import Color, from_hex, to_hex
 from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.names import IGNORE, tidy
+from pyscene.data.seals import is_sealed
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
@@ -97,8 +100,12 @@ def as_table(classes: Any) -> Table:
 
 
 def find_table(files: list[File]) -> Table | None:
-    """The class table that lies among a dataset's files. Several must agree."""
-    tables = [read_table(file) for file in files if _FILE_NAME.fullmatch(file.name)]
+    """The class table that lies among a dataset's files. Several must agree.
+
+    One that `pyscene label` wrote says nothing of other masks, and its own masks carry a copy.
+    """
+    named = [file for file in files if _FILE_NAME.fullmatch(file.name)]
+    tables = [read_table(file) for file in named if not _is_generated(file)]
     tables.sort(key=lambda table: (not table.colors, not table.has_ids))
     for other in tables[1:]:
         if len(other.rows) != len(tables[0].rows) or any(
@@ -111,6 +118,10 @@ def find_table(files: list[File]) -> Table | None:
                 "name the right one with --classes"
             )
     return tables[0] if tables else None
+
+
+def _is_generated(file: File) -> bool:
+    return is_sealed(io.BytesIO(file.read_bytes(MAX_TABLE_BYTES)), spreadsheets.ENDING)
 
 
 def read_table(file: File) -> Table:
@@ -149,6 +160,7 @@ def _under_header(lines: dict[str, str]) -> list[Row] | None:
         if len(cells) <= max(columns.values()) or any(cells[len(titles) :]):
             raise InputError(f"{where}: {line!r} does not fit the columns {header!r}")
         fields = {role: cells[index] for role, index in columns.items()}
+        fields["name"] = spreadsheets.unquoted(fields["name"])
         if fields.keys() >= set(_CHANNELS):
             fields["color"] = " ".join(fields[c].removesuffix(".0") for c in _CHANNELS)
         rows.append(_row(fields, where))

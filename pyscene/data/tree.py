@@ -99,12 +99,15 @@ class File:
             raise InputError(f"{self}: is not valid JSON ({error})") from error
 
 
-def list_files(path: StrPath) -> list[File]:
-    """The files in a folder, zip or tar file and all its subfolders, sorted, without strays."""
+def list_files(path: StrPath, unreadable: dict[Path, str] | None = None) -> list[File]:
+    """The files in a folder, zip or tar file and all its subfolders, sorted, without strays.
+
+    A folder that cannot be read is an error, or else an entry in `unreadable`.
+    """
     root = Path(path)
     if not root.exists():
         raise InputError(f"{root}: no such file or folder")
-    files = _in_folder(root) if root.is_dir() else _in_archive(root)
+    files = _in_folder(root, unreadable) if root.is_dir() else _in_archive(root)
     return sorted(
         (file for file in files if not any(map(_STRAY.fullmatch, file.path.parts))),
         key=lambda file: file.path.parts,
@@ -115,9 +118,12 @@ def pictures(files: list[File]) -> list[File]:
     return [file for file in files if file.path.suffix.lower() in PICTURE_SUFFIXES]
 
 
-def _in_folder(root: Path) -> Iterator[File]:
+def _in_folder(root: Path, unreadable: dict[Path, str] | None) -> Iterator[File]:
     def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be read ({error.strerror})")
+        message = f"{error.filename}: cannot be read ({error.strerror})"
+        if unreadable is None:
+            raise InputError(message)
+        unreadable[Path(error.filename)] = message
 
     for top, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         folder = Path(top)

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -11,7 +12,9 @@ from tests.scenes import landscapes
 
 
 def listing(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    """The files in a folder, but for its tables."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".csv")
+    return sorted(str(path.relative_to(folder)) for path in files)
 
 
 def test_masks_and_overlays_mirror_the_input(run, tmp_path, model_file):
@@ -75,8 +78,35 @@ def test_a_run_that_labels_nothing_keeps_the_earlier_export(run, tmp_path, model
     run("label", "a.jpg", *arguments)
     before = (tmp_path / "out/cvat.zip").read_bytes()
     assert run("label", "b.jpg", *arguments).status == 1
-    assert listing(tmp_path / "out") == ["cvat.zip"]
+    assert listing(tmp_path / "out") == [".masks/a.png", "cvat.zip"]
     assert (tmp_path / "out/cvat.zip").read_bytes() == before
+    assert "a.jpg" in (tmp_path / "out/images.csv").read_text()
+
+
+def test_a_second_run_says_what_was_already_done(run, tmp_path, model_file):
+    write(tmp_path, {"in/a.jpg": None, "in/b.jpg": None})
+    run("label", "in/a.jpg", "-o", "out", "-m", model_file)
+    result = run("label", "in", "-o", "out", "-m", model_file)
+    assert (result.status, result.err) == (0, "Labelled 2 images into out (1 already done).\n")
+
+
+def test_a_list_of_paths_comes_from_standard_input(run, tmp_path, model_file, monkeypatch):
+    def piped(lines):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+        return run("label", "-", "-o", "out", "-m", model_file, "--format", "labelme")
+
+    write(tmp_path, dict.fromkeys(["x/a b.jpg", "y/été.jpg", "y/left out.jpg"]))
+    assert piped("x/a b.jpg\r\n\ny/été.jpg\n").status == 0
+    assert listing(tmp_path / "out") == ["a b.json", "labels.txt", "été.json"]
+    assert (piped("").status, piped("").err) == (1, "error: There are no images to label.\n")
+
+
+def test_a_scheduler_without_dask_gets_a_message(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    write(tmp_path, {"a.jpg": None})
+    result = run("label", "a.jpg", "-o", "out", "--scheduler", "tcp://127.0.0.1:1")
+    assert result.status == 1
+    assert "pip install distributed" in result.err
 
 
 def test_a_mistake_in_a_real_process_is_one_line(tmp_path):

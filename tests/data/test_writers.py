@@ -1,14 +1,15 @@
 import json
 import shutil
 import zipfile
-from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from pyscene.data import open_dataset, palette
-from pyscene.data.writers import FORMATS, Job, plan
+from pyscene.batch import Format, label_files
+from pyscene.data import fingerprint, open_dataset, palette, read_image
 from pyscene.errors import InputError
 from tests.data.make import BLACK, RED, bands, named, write
 
@@ -21,18 +22,32 @@ CLASS_SETS = {
 }
 
 
-def export(root, kind, classes, colors):
+def export(root, kind, classes, colors, names=NAMES):
     """Regions with holes, specks and a class that is absent from one image."""
-    write(root / "photos", dict.fromkeys(f"{name}.jpg" for name in NAMES))
-    labels = {name: bands(0, len(classes) - 1, 0, dtype=np.int32) for name in NAMES}
-    labels[NAMES[0]][np.random.default_rng(0).random((24, 36)) < 0.2] = 1
-    with FORMATS[kind](root / "out", classes, colors) as write_labels:
-        for job in plan([root / "photos"], root / "out", []):
-            write_labels(job, labels[job.name])
+    write(root / "photos", dict.fromkeys(f"{name}.jpg" for name in names))
+    labels = {name: bands(0, len(classes) - 1, 0, dtype=np.int32) for name in names}
+    labels[names[0]][np.random.default_rng(0).random((24, 36)) < 0.2] = 1
+    results = {
+        fingerprint(read_image(root / f"photos/{name}.jpg")): SimpleNamespace(
+            labels=ids, confidence=np.ones(ids.shape)
+        )
+        for name, ids in labels.items()
+    }
+    model = SimpleNamespace(
+        classes=classes,
+        colors=colors,
+        digest=repr(classes),
+        device=SimpleNamespace(type="cpu"),
+        settings=SimpleNamespace(scale=0),
+        label=lambda images: [results[fingerprint(image)] for image in images],
+    )
+    outcomes = list(label_files(root / "photos", root / "out", model, format=kind))
+    if errors := [outcome.error for outcome in outcomes if outcome.error]:
+        raise InputError(errors[0])
     return {name: np.array(classes)[ids] for name, ids in labels.items()}
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", get_args(Format))
 @pytest.mark.parametrize("class_set", CLASS_SETS)
 def test_what_we_write_we_read_back(tmp_path, kind, class_set):
     classes, colors = CLASS_SETS[class_set]
@@ -103,8 +118,8 @@ def test_what_cvat_cannot_hold_is_refused(tmp_path):
         export(tmp_path, "cvat", list(map(str, range(255))), palette(255))
     with pytest.raises(InputError, match="cannot hold the class 'a:b'"):
         export(tmp_path, "cvat", ["a:b", "c"], palette(2))
-    with FORMATS["cvat"](tmp_path, ["a"], [RED]) as write_labels, pytest.raises(InputError):
-        write_labels(Job(Path("#1.jpg"), "#1"), bands(0))
+    with pytest.raises(InputError, match="#1.jpg: CVAT's image list cannot hold"):
+        export(tmp_path / "other", "cvat", ["a", "b"], palette(2), names=["#1"])
 
 
 @pytest.mark.parametrize(
@@ -125,25 +140,9 @@ def test_our_files_are_replaced_but_corrections_are_kept(tmp_path, kind, name):
     elif kind == "png":
         write(path.parent, {name: bands(1, 0)})
     else:
-        shutil.make_archive(str(path.with_suffix("")), "zip", tmp_path / "photos")
+        with zipfile.ZipFile(path, "a") as archive:  # which keeps the zip's comment
+            archive.writestr("notes.txt", "checked")
     corrected = path.read_bytes()
     with pytest.raises(InputError, match=f"{name}: is kept"):
         export(tmp_path, kind, *CLASS_SETS["plain"])
     assert path.read_bytes() == corrected
-
-
-@pytest.mark.parametrize(
-    ("files", "inputs", "names"),
-    [
-        (["x/a.jpg", "x/s/b.c.png"], ["x"], ["a", "s/b.c"]),
-        (["x/a.jpg", "x/A.png", "x/b.jpg"], ["x"], ["A.png", "a.jpg", "b"]),
-        (["x/a.jpg", "x/a.png", "x/a.jpg.png"], ["x"], ["x/a.jpg", "a.jpg.png", "a.png"]),
-        (["x/a.jpg", "y/a.jpg"], ["x", "y/a.jpg"], ["x/a.jpg", "y/a.jpg"]),
-        (["x/a.jpg"], ["x", "x/a.jpg", "x/../x/a.jpg"], ["a"]),
-        (["x/a.jpg", "x/out/a.png"], ["x"], ["a"]),
-    ],
-)
-def test_output_names(tmp_path, files, inputs, names):
-    write(tmp_path, dict.fromkeys(files))
-    jobs = plan([tmp_path / name for name in inputs], tmp_path / "x/out", problems := [])
-    assert ([job.name for job in jobs], problems) == (names, [])

@@ -11,7 +11,7 @@ from pyscene.data.images import read_image
 from pyscene.data.masks.census import take_census
 from pyscene.data.masks.coding import Coding
 from pyscene.data.masks.meaning import interpret
-from pyscene.data.masks.writing import is_untouched_mask, write_mask
+from pyscene.data.masks.writing import write_mask
 from pyscene.data.names import BACKGROUND
 from pyscene.data.pairing import Pair
 from pyscene.data.parallel import attempt_all
@@ -19,7 +19,7 @@ from pyscene.data.source import Source
 from pyscene.data.tables import Table
 from pyscene.errors import InputError
 
-__all__ = ["Coding", "coded_dataset", "is_untouched_mask", "mask_dataset", "write_mask"]
+__all__ = ["Coding", "coded_dataset", "mask_dataset", "write_mask"]
 
 
 def mask_dataset(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,7 @@ METADATA_KEY = "pyscene"
 CLEAR = 1 << 24  # the untouched part of a transparent layer
 SMUDGED = CLEAR + 1  # a JPEG pixel that is near no colour of the table
 GREY = 0x010101
+_DESCRIPTION_TAG = 270
 _JPEG_TOLERANCE = 48  # a distance in RGB
 
 
@@ -61,12 +63,19 @@ def channels(values: np.ndarray) -> np.ndarray:
     return (values[:, None] >> [16, 8, 0] & 255).astype(float)
 
 
+def metadata_of(mask: Image.Image) -> Any:
+    """What pyscene wrote into a PNG's text or a TIFF's description, or None."""
+    description = getattr(mask, "tag_v2", {}).get(_DESCRIPTION_TAG, "")
+    if str(description).startswith(f'{{"{METADATA_KEY}":'):
+        return json.loads(description)[METADATA_KEY]
+    return json.loads(mask.info.get(METADATA_KEY, "null"))
+
+
 def embedded_table(mask: Image.Image, file: File) -> Table | None:
     """The class table in a mask that pyscene wrote."""
-    if METADATA_KEY not in mask.info:
-        return None
     with file.expecting("pyscene metadata"):
-        metadata = json.loads(mask.info[METADATA_KEY])
+        if (metadata := metadata_of(mask)) is None:
+            return None
         named = enumerate(zip(metadata["classes"], metadata["colors"], strict=True))
         rows = [Row(str(name), i, tuple(bytes([r, g, b]))) for i, (name, (r, g, b)) in named]  # type: ignore[arg-type]
     return Table((Row(IGNORE, 255 if len(rows) <= 255 else 0xFFFF), *rows), str(file))

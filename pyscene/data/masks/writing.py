@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,8 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from pyscene.data.colors import Color
 from pyscene.data.images import fingerprint
-from pyscene.data.masks.pixels import METADATA_KEY, ids_of, open_mask
-from pyscene.data.tree import File
+from pyscene.data.masks.pixels import METADATA_KEY
 from pyscene.files import StrPath, atomic_write
 
 
@@ -21,23 +22,27 @@ def write_mask(
 
     Unlabelled pixels take the highest value, 255 or 65,535.
     """
-    small = len(classes) <= 255
-    ids = np.asarray(labels).astype(np.uint8 if small else np.uint16)
-    rgb = np.asarray(colors, np.uint8).reshape(-1, 3)
+    with atomic_write(path) as temporary:
+        save_mask(temporary, labels, classes, colors)
+
+
+def save_mask(
+    path: Path, labels: np.ndarray, classes: Sequence[str], colors: Sequence[Color], **more: Any
+) -> None:
+    """Write straight to `path`, with `more` in the metadata."""
+    ids = np.asarray(labels).astype(id_type(classes))
     mask = Image.fromarray(ids)
-    if small:
-        mask.putpalette(rgb.tobytes().ljust(768, b"\xff"))
-    metadata = {"classes": list(classes), "colors": rgb.tolist(), "labels": fingerprint(ids)}
+    if ids.dtype == np.uint8:
+        mask.putpalette(np.asarray(colors, np.uint8).tobytes().ljust(768, b"\xff"))
+    metadata = {**class_table(classes, colors), "labels": fingerprint(ids), **more}
     info = PngInfo()
     info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
-    with atomic_write(path) as temporary:
-        mask.save(temporary, "PNG", pnginfo=info, compress_level=3)
+    mask.save(path, "PNG", pnginfo=info, compress_level=3)
 
 
-def is_untouched_mask(path: StrPath) -> bool:
-    """Whether pyscene wrote this file, and nobody has corrected it since."""
-    try:
-        mask = open_mask(File.at(path))
-        return json.loads(mask.info[METADATA_KEY])["labels"] == fingerprint(ids_of(mask))
-    except (KeyError, TypeError, ValueError):
-        return False
+def id_type(classes: Sequence[str]) -> np.dtype[Any]:
+    return np.dtype(np.uint8 if len(classes) <= 255 else np.uint16)
+
+
+def class_table(classes: Sequence[str], colors: Sequence[Color]) -> dict[str, Any]:
+    return {"classes": list(classes), "colors": np.asarray(colors, np.uint8).tolist()}

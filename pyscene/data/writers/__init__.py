@@ -1,12 +1,6 @@
-"""Write labels in the formats of the tools where people correct them.
+"""The files that labelling writes.
 
-Each format is a context manager that takes the output folder and the model's classes and colours,
-and yields a function that writes one image's labels.
+Each module saves its kind of file to the path that it is given. Its `inspect` gives the record that
+was saved with a file, an empty one if there is none, or None unless the file is just as pyscene
+wrote it. `keeping` builds on that, so that nobody's work is replaced.
 """
-
-from pyscene.data.writers import coco, cvat, labelme, png
-from pyscene.data.writers.jobs import Job, plan
-
-__all__ = ["FORMATS", "Job", "plan"]
-
-FORMATS = {"png": png.writer, "cvat": cvat.writer, "coco": coco.writer, "labelme": labelme.writer}

@@ -1,7 +1,8 @@
 """`cvat.zip`, to upload to a CVAT task as "Segmentation mask 1.1"."""
 
+import os
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,16 +11,20 @@ from PIL import Image
 
 from pyscene.data.colors import BLACK, Color, class_colors, voc_color
 from pyscene.data.names import BACKGROUND
-from pyscene.data.writers.jobs import Job, Write, keep_corrections
+from pyscene.data.seals import SEAL_LENGTH, is_sealed_file, seal
+from pyscene.data.writers.keeping import Record
 from pyscene.errors import InputError
-from pyscene.files import atomic_write
 
+NAME = "cvat.zip"
 MAX_CLASSES = 254  # CVAT reads ids as bytes, where 0 is the background and 255 is void
 _SIGNATURE = b"Written by pyscene"  # archivers and CVAT do not carry a zip's comment over
 
 
 @contextmanager
-def writer(folder: Path, classes: Sequence[str], colors: Sequence[Color]) -> Iterator[Write]:
+def writer(
+    path: Path, classes: Sequence[str], colors: Sequence[Color]
+) -> Iterator[Callable[[Path, str, np.ndarray], None]]:
+    """Yield a function of an image, its name and its labels."""
     if len(classes) > MAX_CLASSES:
         raise InputError(f"CVAT's masks hold {MAX_CLASSES} classes at most; use --format coco")
     for name in classes:
@@ -31,29 +36,34 @@ def writer(folder: Path, classes: Sequence[str], colors: Sequence[Color]) -> Ite
     rgb = np.array([table[name] for name in classes], np.uint8)
     names: list[str] = []
 
-    def write(job: Job, labels: np.ndarray) -> None:
-        if job.name.startswith("#") or job.name != job.name.strip() or not job.name.isprintable():
-            raise InputError(f"{job.image}: CVAT's image list cannot hold this name; rename it")
+    def write(image: Path, name: str, labels: np.ndarray) -> None:
+        if name.startswith("#") or name != name.strip() or not name.isprintable():
+            raise InputError(f"{image}: CVAT's image list cannot hold this name; rename it")
         objects = [i for i in np.unique(labels) if classes[i] != BACKGROUND]
         object_rgb = np.zeros_like(rgb)
         for number, label in enumerate(objects, 1):
             object_rgb[label] = voc_color(number)
         for kind, paint in (("Class", rgb), ("Object", object_rgb)):
-            with archive.open(f"Segmentation{kind}/{job.name}.png", "w") as member:
+            with archive.open(f"Segmentation{kind}/{name}.png", "w") as member:
                 Image.fromarray(paint[labels]).save(member, "PNG")
-        names.append(job.name)
+        names.append(name)
 
-    keep_corrections(folder / "cvat.zip", _is_ours)
-    with atomic_write(folder / "cvat.zip") as path, zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         yield write
-        lines = [f"{name}:{r},{g},{b}::\n" for name, (r, g, b) in table.items()]
-        archive.writestr("labelmap.txt", "".join(["# label:color_rgb:parts:actions\n", *lines]))
-        archive.writestr("ImageSets/Segmentation/default.txt", "".join(f"{n}\n" for n in names))
-        archive.comment = _SIGNATURE
+        lines = [f"{name}:{r},{g},{b}::" for name, (r, g, b) in table.items()]
+        lists = {
+            "labelmap.txt": ["# label:color_rgb:parts:actions", *lines],
+            "ImageSets/Segmentation/default.txt": names,
+        }
+        for member, rows in lists.items():  # without a date, so that every run gives one file
+            archive.writestr(zipfile.ZipInfo(member), "".join(f"{row}\n" for row in rows))
+        archive.comment = _SIGNATURE + b" " * (1 + SEAL_LENGTH)  # a zip ends in its comment
+    os.truncate(path, path.stat().st_size - SEAL_LENGTH)
+    seal(path)
 
 
-def _is_ours(path: Path) -> bool:
+def inspect(path: Path) -> Record | None:
     if not zipfile.is_zipfile(path):
-        return False
+        return None
     with zipfile.ZipFile(path) as archive:
-        return archive.comment == _SIGNATURE
+        return {} if archive.comment == _SIGNATURE or is_sealed_file(path) else None

@@ -4,45 +4,46 @@ import base64
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from pyscene.data.colors import Color
 from pyscene.data.limits import MAX_SHAPES
-from pyscene.data.writers.jobs import Job, Write, keep_corrections
-from pyscene.data.writers.signed import is_untouched, write_signed
+from pyscene.data.writers import signed
+from pyscene.data.writers.keeping import Record
 from pyscene.files import atomic_write
 
 VERSION = "5.4.0"  # the first with mask shapes
 
 
-@contextmanager
-def writer(folder: Path, classes: Sequence[str], _colors: Sequence[Color]) -> Iterator[Write]:
-    def write(job: Job, labels: np.ndarray) -> None:
-        path = folder / f"{job.name}.json"
-        keep_corrections(path, is_untouched)
-        image_path = os.path.relpath(
-            job.image.parent.resolve() / job.image.name, path.resolve().parent
-        )
-        document = {
-            "version": VERSION,
-            "flags": {},
-            "shapes": list(_shapes(labels, classes)),
-            "imagePath": Path(image_path).as_posix(),
-            "imageData": None,
-            "imageHeight": labels.shape[0],
-            "imageWidth": labels.shape[1],
-        }
-        write_signed(path, document)
+def save(
+    path: Path, image_path: str, labels: np.ndarray, classes: Sequence[str], record: Record
+) -> None:
+    document = {
+        "version": VERSION,
+        "flags": {},
+        "shapes": list(_shapes(labels, classes)),
+        "imagePath": image_path,
+        "imageData": None,
+        "imageHeight": labels.shape[0],
+        "imageWidth": labels.shape[1],
+    }
+    signed.save(path, document, record)
 
-    if not (folder / "labels.txt").exists():  # for labelme's --labels, and the classes' order
-        with atomic_write(folder / "labels.txt") as temporary:
+
+def path_to(image: Path, annotation: Path) -> str:
+    """How an annotation file points to its image."""
+    start = annotation.parent.resolve()
+    return Path(os.path.relpath(image.parent.resolve() / image.name, start)).as_posix()
+
+
+def list_classes(folder: Path, classes: Sequence[str], owner: str) -> None:
+    """Write the list for labelme's --labels, which also gives the classes' order."""
+    if not (folder / "labels.txt").exists():
+        with atomic_write(folder / "labels.txt", owner) as temporary:
             temporary.write_text("".join(f"{name}\n" for name in classes), "utf-8")
-    yield write
 
 
 def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -1,21 +1,24 @@
 """A palette PNG for each image."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from pyscene.data.colors import Color
-from pyscene.data.masks import is_untouched_mask, write_mask
-from pyscene.data.writers.jobs import Job, Write, keep_corrections
+from pyscene.data.images import fingerprint
+from pyscene.data.masks.pixels import ids_of, metadata_of, open_mask
+from pyscene.data.tree import File
+from pyscene.data.writers.keeping import Record
 
 
-@contextmanager
-def writer(folder: Path, classes: Sequence[str], colors: Sequence[Color]) -> Iterator[Write]:
-    def write(job: Job, labels: np.ndarray) -> None:
-        path = folder / f"{job.name}.png"
-        keep_corrections(path, is_untouched_mask)
-        write_mask(path, labels, classes, colors)
+def inspect(path: Path) -> Record | None:
+    try:
+        mask = open_mask(File.at(path))
+        metadata = metadata_of(mask)
+        is_untouched = metadata["labels"] == fingerprint(ids_of(mask))
+        return metadata.get("record", {}) if is_untouched else None
+    except (KeyError, TypeError, ValueError):
+        return None
 
-    yield write
+
+def read(path: Path) -> np.ndarray:
+    return ids_of(open_mask(File.at(path))).astype(np.int32)

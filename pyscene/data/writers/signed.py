@@ -1,24 +1,25 @@
-"""JSON files that carry a hash of their content, so that a corrected one is never replaced."""
+"""JSON files that carry a hash of their content, which saving them unchanged leaves valid."""
 
 import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
-from pyscene.files import atomic_write
+from pyscene.data.writers.keeping import Record
 
 
-def write_signed(path: Path, document: dict[str, Any]) -> None:
-    with atomic_write(path) as temporary, temporary.open("w") as stream:
-        json.dump(document | {"pyscene": _signature(document)}, stream)
+def save(path: Path, document: dict[str, Any], record: Record) -> None:
+    document = document | {"pyscene_record": record}
+    path.write_text(json.dumps(document | {"pyscene": _signature(document)}), "ascii")
 
 
-def is_untouched(path: Path) -> bool:
+def inspect(path: Path) -> Record | None:
     try:
         document = json.loads(path.read_bytes())
-        return document.pop("pyscene") == _signature(document)
+        is_untouched = document.pop("pyscene") == _signature(document)
+        return document.get("pyscene_record", {}) if is_untouched else None
     except (AttributeError, KeyError, TypeError, ValueError):
-        return False
+        return None
 
 
 def _signature(document: dict[str, Any]) -> str:

@@ -1,0 +1,133 @@
+"""Which images to label, what to call each one's output, and what came of it."""
+
+import os
+import stat
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pyscene.data.tree import list_files, pictures
+from pyscene.data.writers import png, tiff
+from pyscene.errors import InputError
+from pyscene.files import describe
+
+OVERLAY = ".overlay.jpg"
+_MASKS = {".png": png.inspect, ".tif": tiff.inspect}
+
+
+class Job(NamedTuple):
+    image: Path
+    name: str
+    """The output's path below the output folder, without an extension."""
+    size: int
+    """Of the image's file, in bytes."""
+    barred: tuple[str, ...] = ()
+    """The extensions with which the output would be one of the inputs."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of one image.
+
+    Attributes:
+        image: Its path. Where a folder or a table is at fault, the path of that.
+        error: A message that names the file and the cause, or None.
+        output: The file that holds its labels. Without one, the members below are empty.
+        reused: Whether that file was already there, from the same image and model.
+        confidence: The mean over the labelled pixels.
+        shares: Each class that the image shows, with its share of the labelled pixels.
+    """
+
+    image: Path
+    error: str | None = None
+    output: Path | None = None
+    reused: bool = False
+    width: int | None = None
+    height: int | None = None
+    confidence: float | None = None
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> list[Job]:
+    """A job for each file and each picture in a folder. No two jobs have the same name."""
+    resolved = cache(Path.resolve)
+    found: dict[str, Job] = {}  # by the image's place
+    identities = set()
+    for path in inputs:
+        try:
+            images = _images(path, output.resolve(), problems)
+        except (InputError, OSError) as error:
+            problems[path] = describe(error)
+            continue
+        for image, inside in images:
+            try:
+                status = image.stat()
+                if not stat.S_ISREG(status.st_mode):
+                    raise InputError(f"{image}: is not an ordinary file")
+            except (InputError, OSError) as error:
+                problems[image] = describe(error)
+                continue
+            identities.add((status.st_dev, status.st_ino))
+            job = Job(image, os.path.splitext(inside)[0], status.st_size)  # noqa: PTH122
+            found.setdefault((resolved(image.parent) / image.name).as_posix(), job)
+
+    # Where names collide they grow: first by the extension, then by the folders above.
+    while True:
+        uses = Counter(_loosely(job.name) for job in found.values())
+        clashing = {place: job for place, job in found.items() if uses[_loosely(job.name)] > 1}
+        longer = {p: job._replace(name=_longer(p, job.name)) for p, job in clashing.items()}
+        if longer == clashing:
+            break
+        found |= longer
+    for place in clashing:
+        image = found.pop(place).image
+        problems[image] = f"{image}: its name differs from another's only in case"
+    if not output.exists():
+        return list(found.values())
+    return [_with_bars(job, output, identities) for job in found.values()]
+
+
+def _images(path: Path, output: Path, problems: dict[Path, str]) -> list[tuple[Path, str]]:
+    """The images that an input stands for, each with its path inside the input."""
+    if path.exists() and not path.is_dir():
+        return [(path, path.name)]
+    files = pictures(list_files(path, problems))
+    if not files and path.resolve() != output:
+        raise InputError(f"{path}: holds no pictures")
+    in_output = cache(lambda folder: folder.resolve().is_relative_to(output))
+    # Earlier results are no input. They may lie among the photos, if the output folder holds both.
+    is_shared = in_output(path)
+    return [
+        (file.location, str(file.path))
+        for file in files
+        if not in_output(file.location.parent) or (is_shared and not _is_result(file.location))
+    ]
+
+
+def _is_result(path: Path) -> bool:
+    return path.suffix in _MASKS and path.is_file() and bool(_MASKS[path.suffix](path))
+
+
+def _loosely(name: str) -> str:
+    """As file systems on Windows and macOS compare names."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _longer(place: str, name: str) -> str:
+    above, parts = place.split("/")[1:], name.split("/")
+    return "/".join(above[-len(parts) - (parts[-1] == above[-1]) :])
+
+
+def _with_bars(job: Job, output: Path, inputs: set[tuple[int, int]]) -> Job:
+    def is_input(suffix: str) -> bool:
+        try:
+            status = os.stat(f"{output}/{job.name}{suffix}")  # noqa: PTH116
+        except OSError:
+            return False
+        return (status.st_dev, status.st_ino) in inputs
+
+    return job._replace(barred=tuple(filter(is_input, [*_MASKS, OVERLAY])))

@@ -1,0 +1,30 @@
+"""CSV files in which names stay text, and whose very last cell is a seal."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyscene.data.seals import seal
+
+ENDING = b'"\r\n'
+_FORMULA = r"'*[=+\-@\t\r]"  # what a spreadsheet would compute, unless an apostrophe comes first
+
+
+@contextmanager
+def writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[object]], None]]:
+    """Yield a function that adds a row. There must be one at least."""
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        table = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(map(_quoted, [*header, "seal"]))
+        yield lambda cells: table.writerow(map(_quoted, [*cells, ""]))
+    seal(path, ENDING)
+
+
+def unquoted(cell: str) -> str:
+    return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
+
+
+def _quoted(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
