@@ -1,6 +1,8 @@
 """Batches on the workers of a Dask cluster, which see the same files as this machine."""
 
+import ctypes
 import dataclasses
+import platform
 import threading
 import uuid
 from collections.abc import Generator, Iterator
@@ -99,6 +101,18 @@ def _on_worker(model: Path, device: str | None, order: Order, jobs: list[Job]) -
             if not model.exists():
                 raise InputError(f"{order.output}: the workers must see this folder, at this path")
             _stations.clear()
+            _reuse_freed_memory()
             _stations[key] = Station(load(model, device), get_worker().state.nthreads, Meter(None))
         station = _stations[key]
     return label_batch(station, order, jobs)
+
+
+def _reuse_freed_memory() -> None:
+    """Dask has glibc return all freed memory at once, and new pages for each layer halve the rate.
+
+    These are the limits that glibc grows to by itself in any other process.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)

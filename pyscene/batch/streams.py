@@ -47,6 +47,6 @@ def hand_out(
     pending: deque[tuple[list[Job], Any]] = deque()
     for batch in in_batches(jobs, lambda job: job.size, most):  # bytes stand in for pixels
         pending.append((batch, submit(batch)))
-        while len(pending) > AHEAD * threads():
+        for _ in range(len(pending) - AHEAD * threads()):
             yield pending.popleft()
     yield from pending
