@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,23 +18,32 @@ import numpy as np
 import tifffile
 import torch
 from PIL import Image
+from scipy.spatial import KDTree
 
 import pyscene
+from bench.datasets import FILES
 from bench.machine import device_name
-from bench.papers.measure import FILES
 from bench.report import fill_in, markdown
 from pyscene.batch import label_files
 from pyscene.data import read_image
-from pyscene.data.rasters import open_raster, open_tiff
+from pyscene.data.names import plural
 
 PAGE = Path(__file__).parents[1] / "docs" / "collections.md"
 PHOTO = 256  # the side of SIFT Flow's photos
 HELD = 1000  # images in memory at a time, for the baseline
 TRIAL = 192  # images on which each way to call `label` is tried
-SHIFT = (101, 157)  # pixels: no whole number of cells, photos or tiles
-COMPARED_ROWS = 1024
+PRESETS = ("dinov2", "paper")
+SHIFTS = [(112, 112), (101, 157)]  # a whole number of either preset's cells, and not
+SCENE, PARCEL = 5 * PHOTO, 160  # the sides of a generated scene, and of a typical parcel in it
+COVERS = {  # the colour and the grain of each
+    "water": ((40, 70, 110), 4),
+    "forest": ((40, 90, 45), 30),
+    "grass": ((120, 150, 70), 10),
+    "soil": ((150, 120, 85), 14),
+    "built": ((135, 135, 135), 22),
+}
 
-Rows = list[tuple[str, str]]
+Rows = list[dict[str, str]]
 
 
 class Run(NamedTuple):
@@ -57,6 +66,10 @@ def command(*arguments: Any) -> Run:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, line)
     return Run(time.perf_counter() - start, resident, peak)
+
+
+def results(*pairs: tuple[str, str]) -> Rows:
+    return [{"Work": work, "Result": result} for work, result in pairs]
 
 
 def timed(call: Callable[[], object]) -> float:
@@ -94,7 +107,7 @@ def folder(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Ro
     paths = write_frames(data, work / "in", count)
     trial = list(map(read_image, paths[:TRIAL]))
     model.label(trial[:16])
-    ways = itertools.product({1, torch.get_num_threads()}, (1, 4, 16, 64))
+    ways = itertools.product({1, torch.get_num_threads()}, (1, 2, 16, 64))
     streams, batch = min(ways, key=lambda way: timed(partial(in_memory, model, trial, *way)))
     baseline = 0.0
     for start in range(0, count, HELD):
@@ -102,9 +115,10 @@ def folder(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Ro
         baseline += timed(partial(in_memory, model, images, streams, batch))
     first, second = (command(work / "in", "-o", work / "out") for _ in range(2))
     tenths = [np.median(part) / 1e6 for part in np.array_split(first.resident, 10)]
-    return [
+    return results(
         (
-            f"`model.label` on {count:,} images in memory: {streams} threads, lists of {batch}",
+            f"`model.label` on {count:,} images in memory: {plural(streams, 'thread')}, "
+            f"lists of {batch}",
             f"{count / baseline:,.0f} images a second",
         ),
         (
@@ -116,41 +130,66 @@ def folder(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Ro
             f"{tenths[1]:,.0f}, {tenths[5]:,.0f}, {tenths[9]:,.0f} and {first.peak / 1e6:,.0f} MB",
         ),
         ("The same command again, with nothing missing", f"{second.seconds:.1f} s"),
-    ]
+    )
 
 
-def large(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Rows:
-    side, image, model_file = options.side, work / "mosaic.tif", options.model
-    if not model_file:
-        training = data.split("train")
-        sample = training.subset(range(0, len(training), 10))
-        model_file = work / "fixed.safetensors"
-        pyscene.fit(sample, preset="paper", scale=1.0, epochs=4, progress=False).save(model_file)
-    photos = np.stack([sample.image for sample in data.split("test")])
-    order = np.random.default_rng(0).integers(len(photos), size=(-(-side // PHOTO)) ** 2)
-    tiles = (photos[index] for index in order)
+def fields(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """An aerial view of parcels, each in a shade of its cover's colour. It tiles seamlessly."""
+    rng, count = np.random.default_rng(seed), side**2 // PARCEL**2
+    centres = KDTree(rng.uniform(0, side, (count, 2)), boxsize=side)
+    parcels = centres.query(np.indices((side, side)).T)[1]
+    colors, grains = map(np.array, zip(*COVERS.values(), strict=True))
+    covers = np.arange(count) % len(COVERS)
+    shades = colors[covers] + rng.normal(0, 8, (count, 3))
+    grain = rng.normal(0, grains[covers][parcels])
+    return (shades[parcels] + grain[..., None]).clip(0, 255).astype(np.uint8), covers[parcels]
+
+
+@cache
+def fit_on_fields(preset: str) -> pyscene.Model:
+    return fit_briefly([fields(768, seed) for seed in range(1, 7)], preset, classes=list(COVERS))
+
+
+def fit_briefly(data: Any, preset: str, **options: Any) -> pyscene.Model:
+    options |= {"epochs": 8} if preset == "paper" else {}
+    return pyscene.fit(data, preset=preset, scale=1.0, device="cpu", progress=False, **options)
+
+
+def large(_: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Rows:
+    side, scene = options.side, fields(SCENE, seed=0)[0]
+    fit_on_fields(options.preset).save(work / "model.safetensors")
+    starts = [start % SCENE for start in range(0, side, PHOTO)]
+    tiles = (scene[y : y + PHOTO, x : x + PHOTO] for y in starts for x in starts)
     layout = {"tile": (PHOTO, PHOTO), "compression": "zlib", "compressionargs": {"level": 1}}
-    tifffile.imwrite(image, tiles, shape=(side, side, 3), dtype="uint8", **layout)
-
-    run = command(image, "-o", work / "out", "--model", model_file)
-    changed = compared = 0
-    with open_raster(image, str(image)) as raster, open_tiff(work / "out/mosaic.tif") as mask:
-        shifted = pyscene.load(model_file, "cpu").label_strips(
-            raster.read, raster.shape, shift=SHIFT
-        )
-        for top, labels, _ in itertools.takewhile(lambda strip: strip[0] < COMPARED_ROWS, shifted):
-            changed += (labels != mask.read(1, window=((top, top + len(labels)), (0, side)))).sum()
-            compared += labels.size
-    return [
+    tifffile.imwrite(work / "fields.tif", tiles, shape=(side, side, 3), dtype="uint8", **layout)
+    run = command(work / "fields.tif", "-o", work / "out", "-m", work / "model.safetensors")
+    return results(
         (
-            f"`pyscene label` on a {side:,}×{side:,} TIFF",
+            f"`pyscene label` on a {side:,}×{side:,} TIFF, with `{options.preset}`",
             f"{run.seconds:,.0f} s, {side**2 / run.seconds / 1e6:.1f} megapixels a second",
         ),
         ("Its memory at the peak", f"**{run.peak / 1e9:.2f} GB**"),
-        (
-            f"Labels that change when the tiles move by {SHIFT[0]} and {SHIFT[1]} pixels",
-            f"**{changed / compared:.2%}** of the first {compared / 1e6:,.0f} million",
-        ),
+    )
+
+
+def shift(data: pyscene.Dataset, *_: object) -> Rows:
+    def row(name: str, image: np.ndarray, preset: str, model: pyscene.Model) -> dict[str, str]:
+        def labels(by: tuple[int, int]) -> np.ndarray:
+            strips = model.label_strips(lambda a, b: image[a:b], image.shape[:2], shift=by)
+            return np.vstack([strip[1] for strip in strips])
+
+        unmoved = labels((0, 0))
+        changed = {f"By {by}": f"{(labels(by) != unmoved).mean():.1%}" for by in SHIFTS}
+        return {"Image": name, "Preset": f"`{preset}`", **changed}
+
+    training, test, across = data.split("train"), data.split("test"), SCENE // PHOTO
+    few = training.subset(range(0, len(training), 25))
+    photos = [test[index * len(test) // across**2].image for index in range(across**2)]
+    mosaic = np.vstack([np.hstack(photos[start::across]) for start in range(across)])
+    scene = fields(SCENE, seed=0)[0]
+    return [
+        *(row("Generated fields", scene, preset, fit_on_fields(preset)) for preset in PRESETS),
+        *(row("Mosaic of photos", mosaic, preset, fit_briefly(few, preset)) for preset in PRESETS),
     ]
 
 
@@ -174,13 +213,13 @@ def cluster(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> R
             return count / timed(lambda: list(label(paths, work / f"out{workers}")))
 
     one, two = rate(1), rate(2)
-    return [
+    return results(
         (f"One worker of one thread, on {count:,} images", f"{one:,.0f} images a second"),
         ("Two such workers", f"{two:,.0f} images a second, **{two / one:.2f} times** as many"),
-    ]
+    )
 
 
-PARTS = {"folder": folder, "large": large, "cluster": cluster}
+PARTS = {"folder": folder, "large": large, "shift": shift, "cluster": cluster}
 
 
 def main() -> None:
@@ -190,15 +229,14 @@ def main() -> None:
     add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
     add("--images", type=int, default=20_000, help="in the folder; the cluster gets a fifth")
     add("--side", type=int, default=20_000, help="of the large image")
-    add("--model", type=Path, help="a fixed-scale model for it, in place of a briefly fitted one")
+    add("--preset", choices=PRESETS, default="paper", help="of the large image's model")
     add("--publish", action="store_true", help="rewrite the tables in docs/collections.md")
     options = parser.parse_args()
     data = pyscene.open_dataset(options.data / FILES["siftflow"])
     machine = f"{device_name(torch.device('cpu'))}, {torch.get_num_threads()} threads."
     for name in options.only:
         with tempfile.TemporaryDirectory() as work:
-            rows = PARTS[name](data, Path(work), options)
-        table = markdown([{"Work": what, "Result": result} for what, result in rows])
+            table = markdown(PARTS[name](data, Path(work), options))
         print(text := f"{machine}\n\n{table}", end="\n\n", flush=True)
         if options.publish:
             fill_in(PAGE, {name: text})
