@@ -7,6 +7,7 @@
 // who takes which task. Strips go in bands, which keeps the bits to kBand a row.
 #include <numeric>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "kernels/cpu/elements.h"
@@ -58,7 +59,12 @@ class Marks {
   explicit Marks(int64_t rows)
       : rows_(round_up(rows, kStrip)), bits_(std::min(rows_, kBand) / kLanes * rows_) {}
 
-  uint16_t* of(int64_t first) const { return bits_ + first % kBand / kLanes * rows_; }
+  uint16_t* of(int64_t first, int64_t row) const {
+    return bits_ + first % kBand / kLanes * rows_ + row;
+  }
+
+  // Two groups' marks are kept with the earlier.
+  const uint16_t* between(int64_t a, int64_t b) const { return of(std::min(a, b), std::max(a, b)); }
 
  private:
   int64_t rows_;
@@ -141,7 +147,7 @@ class Strip {
     PYSCENE_UNROLL
     for (int v = 0; v < kTileVectors; ++v) {
       const int64_t start = first + v * kLanes;
-      uint16_t* marks = pairs_.marks.of(start) + other;
+      uint16_t* marks = pairs_.marks.of(start, other);
       Floats sum{};
       PYSCENE_UNROLL
       for (int j = 0; j < kTile; ++j) {
@@ -184,6 +190,10 @@ class Gradient {
     Floats net_pulls[kMostOwned / kLanes] = {};
     for (int64_t block = band; block < (first < band_end ? count : band_end); block += kBlock) {
       const int size = std::min<int64_t>(kBlock, count - block);
+      // Other threads wrote these, so they are slow to arrive.
+      for (int64_t own = first; own < last; own += kLanes)
+        for (int at = 0; at < size; at += kLanes)
+          __builtin_prefetch(pairs_.marks.between(own, block + at));
       for (int j = 0; j < size; ++j)
         for_each_centred(block + j, [to = block_ + j](int64_t at, int, Floats x) {
           to[at / kLanes * kPitch] = x;
@@ -222,8 +232,7 @@ class Gradient {
     });
   }
 
-  // Finds the pulls between kLanes rows and each row of a block, and returns their sum. A pair's
-  // mark is kept with its earlier row.
+  // Finds the pulls between kLanes rows and each row of a block, and returns their sum.
   Floats find_pulls(int64_t own, int64_t block, int size) {
     Floats net{};
     for (int at = 0; at < size; at += kLanes) {
@@ -232,7 +241,7 @@ class Gradient {
         for (int j = 0, n = lanes_left(at, size); j < n; ++j)
           net += pulls_[at + j] = marked(j) != 0 ? pairs_.labelled.signs(own, other + j) : Floats{};
       };
-      const uint16_t* marks = pairs_.marks.of(std::min(own, other)) + std::max(own, other);
+      const uint16_t* marks = pairs_.marks.between(own, other);
       if (own <= other)
         find([=](int j) { return splat(1) << lane_numbers() & splat(int32_t{marks[j]}); });
       else
@@ -280,25 +289,28 @@ void hinge_of_rows(const Hinge& problem, const Rows& embeddings, Context& contex
   std::vector<double> losses(ceil_div(count, kStrip));
   for (int64_t band = 0; band < count; band += kBand) {
     const int64_t later = count - band, own = std::min(kBand, later);
-    // Half of what measuring takes: each further thread also has to fetch and centre every row.
-    const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 4;
-    share(context, ceil_div(own, kStrip), cycles, [&](Tasks& tasks) {
-      Strip strip(pairs);
-      for (int64_t task; tasks.take(task);)
-        losses[band / kStrip + task] = strip.measure(band + task * kStrip);
-    });
-    if (!problem.gradient) continue;
-
-    const int64_t groups = ceil_div(later, kLanes);
-    const int64_t parts =
-        round_up(ceil_div(later, kMostOwned), workers(context, groups, 2 * cycles));
+    const int64_t strips = ceil_div(own, kStrip), groups = ceil_div(later, kLanes);
+    // Less than the arithmetic takes, since each further thread has to fetch every row again.
+    const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 2;
+    const int64_t parts = round_up(ceil_div(later, kMostOwned), workers(context, strips, cycles));
     const auto start = [&](int64_t part) {
       return std::min(count, band + groups * part / parts * kLanes);
     };
-    share(context, parts, 2 * cycles, [&](Tasks& tasks) {
+    // One fork serves both passes. A thread waits only once every strip is in running hands.
+    std::atomic<int64_t> measured{0};
+    Tasks second_pass(parts);
+    share(context, strips, cycles, [&](Tasks& first_pass) {
+      Strip strip(pairs);
+      int64_t done = 0;
+      for (int64_t task; first_pass.take(task); ++done)
+        losses[band / kStrip + task] = strip.measure(band + task * kStrip);
+      if (!problem.gradient) return;
+      measured += done;
       Gradient gradient(pairs, centre, ceil_div(groups, parts) * kLanes);
-      for (int64_t task; tasks.take(task);)
+      for (int64_t task; second_pass.take(task);) {
+        while (measured < strips) std::this_thread::yield();
         gradient.add_band(band, start(task), start(task + 1), 4 * scale);
+      }
     });
   }
   *problem.loss = std::accumulate(losses.begin(), losses.end(), 0.) * scale;
