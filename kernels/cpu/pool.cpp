@@ -18,6 +18,8 @@ namespace {
 constexpr int64_t kL1Bytes = 32 << 10, kL2Bytes = 256 << 10;
 constexpr int64_t kRowsAtOnce = 16;  // as many streams as the hardware's prefetcher follows
 constexpr int64_t kLongBand = 16;    // in vectors
+// Not whole pages, or each prefetch would compete with a load for one cache set.
+constexpr int64_t kPlaneLead = kLeadBytes + 2048 + kCacheLine;
 constexpr int kMostCells = 1 << (kMaxLevels - 1);  // along one axis of one level
 
 // One axis, cut into bands at every border of a cell. The finest level has all the others' borders.
@@ -319,7 +321,7 @@ class Block {
     const int64_t size = line_size_;
     std::fill_n(blocks, grid_.rows.count() * size, Floats{});
     for_each_band(first, [=](Lines<Element> rows, int plane, int64_t band) PYSCENE_INLINED {
-      add_lines(rows, kLeadBytes, blocks + band * size + plane, kLanes);
+      add_lines(rows, kPlaneLead, blocks + band * size + plane, kLanes);
     });
     for_each_block([&](int64_t band, int64_t x) PYSCENE_INLINED {
       Floats block[kLanes];
