@@ -11,4 +11,5 @@ from .model import Model as Model
 from .model import Result as Result
 from .model import label as label
 from .model import load as load
+from .suggestion import suggest as suggest
 from .training import fit as fit

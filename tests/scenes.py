@@ -5,6 +5,7 @@ import numpy as np
 SIDE = 64
 LANDSCAPE = ["sky", "ground", "ball"]
 COASTS = ["blue sky", "red sky", "grey", "sea", "road"]
+FIELD = ["grass", "lake", "car"]
 QUICK = {"preset": "paper", "epochs": 4, "batch_size": 4, "progress": False}
 
 
@@ -41,3 +42,30 @@ def coasts(count, seed=0):
         labels[-SIDE:] = 3 + index % 2
         pairs.append((paint(labels, colors, rng), labels))
     return pairs
+
+
+def fields(count, side, car=30, seed=0):
+    """Aerial views: grass with a lake and a few red cars, each ``car`` pixels wide."""
+    rng = np.random.default_rng(seed)
+    pairs = []
+    for _ in range(count):
+        labels = np.zeros((side, side), np.int16)
+        top, left = rng.integers(0, side // 2, 2)
+        labels[top : top + side // 3, left : left + side // 3] = 1
+        for top, left in rng.integers(0, side - car, (12, 2)):
+            labels[top : top + car, left : left + car] = 2
+        pairs.append((paint(labels, [(70, 130, 60), (50, 90, 170), (210, 40, 40)], rng), labels))
+    return pairs
+
+
+def save_backbone(folder, seed=0, **changes):
+    """A DINOv2 of 32 features with random weights, which tell colours apart."""
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 14}
+    config = transformers.Dinov2WithRegistersConfig(image_size=56, **sizes | changes)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        transformers.Dinov2WithRegistersModel(config).save_pretrained(folder)
+    return folder

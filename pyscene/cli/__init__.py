@@ -14,6 +14,7 @@ from pyscene.cli.evaluate import evaluate
 from pyscene.cli.fit import add, fit, remove
 from pyscene.cli.info import info
 from pyscene.cli.label import label
+from pyscene.cli.suggest import suggest
 from pyscene.cli.terminal import complain
 from pyscene.errors import InputError
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (label, check, fit, add, remove, evaluate, info):
+for command in (label, check, fit, add, remove, suggest, evaluate, info):
     app.command()(command)
 
 

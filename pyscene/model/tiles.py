@@ -1,7 +1,5 @@
 """How a fixed-scale model cuts an image into tiles."""
 
-import dataclasses
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,11 +14,6 @@ OVERLAP = 0.2
 def cell_step(scale: float, cell: int) -> int:
     """How many of the image's pixels a cell spans: a whole number, so tiles share one grid."""
     return max(round(cell / scale), 1)
-
-
-def at_fixed_scale(settings: Settings, scale: float, cell: int) -> Settings:
-    """With the nearest scale that has a whole step, and no use for position in the frame."""
-    return dataclasses.replace(settings, scale=cell / cell_step(scale, cell), gamma=0, levels=1)
 
 
 class Axis:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor
 
 from pyscene.devices import fast_type
@@ -103,7 +104,7 @@ def _load(name: str) -> Any:
             f"give FOLDER to fit as the setting `backbone`, or for a fitted model set {ELSEWHERE}="
             'FOLDER. The preset "paper" and the model "outdoor" need no download.'
         ) from error
-    except ValueError as error:
+    except (ValueError, SafetensorError) as error:
         raise InputError(f"{name} cannot be the backbone: {error}") from error
     if report["missing_keys"]:
         raise InputError(f"{name} cannot be the backbone: some of its weights are missing")

@@ -9,6 +9,7 @@ CELL = 8
 
 # One grey level. Dividing by less would blow rounding up into texture, and a flat image into NaN.
 MIN_CONTRAST = 1.0
+GREY, USUAL_CONTRAST = 128.0, 64.0
 
 
 class Network(nn.Module):
@@ -26,10 +27,14 @@ class Network(nn.Module):
     """How many of the last layers can run on a single cell's patch, and so join the metric."""
     multiple: int = CELL
     """The sides of an image or a crop are multiples of this."""
+    tiled: bool
+    """Whether it sees tiles, so that nothing may depend on the frame around a patch."""
 
     def prepare(self, images: Tensor) -> Tensor:
         """B×3×H×W bytes to input planes, each image with mean 0 and deviation 1."""
         planes = images.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        if self.tiled:
+            return planes.sub_(GREY).div_(USUAL_CONTRAST)
         planes -= _mean(planes)
         contrast = _mean(planes.square()).sqrt()
         return planes.div_(contrast.clamp_min(MIN_CONTRAST))

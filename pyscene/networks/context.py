@@ -106,6 +106,7 @@ class ContextNetwork(Network):
         scales: int = 1,
         widths: Sequence[int] = (16, 64, 256),
         features: int = 64,
+        tiled: bool = False,
     ) -> None:
         super().__init__()
         if scales not in (1, 2, 3):
@@ -115,7 +116,7 @@ class ContextNetwork(Network):
         self.classifier = nn.Conv2d(features, num_classes, 1)
         self.margin = 2 * HALO * 2 ** (scales - 1)
         self.multiple = max(CELL, CONTEXT_STRIDE * 2 ** (scales - 1))
-        self.tunable = 1
+        self.tunable, self.tiled = 1, tiled
 
     def context_maps(self, images: Tensor) -> Tensor:
         """The learner's probabilities for each 4×4 square of the images."""

@@ -15,15 +15,14 @@ SUBSAMPLINGS = {"none": 1, "stride": 2, "pool": 2}
 class PatchNetwork(Network):
     """A stack of layers on red, green, blue and the distance from the image's centre.
 
-    Each of ``layers`` is (filter size, maps, subsampling); three of them must subsample. Without
-    ``location``, the fourth plane is 0.
+    Each of ``layers`` is (filter size, maps, subsampling); three of them must subsample.
     """
 
     def __init__(
-        self, num_classes: int, layers: Sequence[tuple[int, int, str]], location: bool = True
+        self, num_classes: int, layers: Sequence[tuple[int, int, str]], tiled: bool = False
     ) -> None:
         super().__init__()
-        self.reach = float(location)
+        self.tiled = tiled
         if math.prod(SUBSAMPLINGS.get(how, 0) for *_, how in layers) != CELL:
             raise InputError(
                 'Exactly three layers must subsample, by "stride" or "pool"; the others say "none".'
@@ -41,7 +40,8 @@ class PatchNetwork(Network):
 
     def prepare(self, images: Tensor) -> Tensor:
         batch, _, height, width = images.shape
-        rows = torch.linspace(-self.reach, self.reach, height, device=images.device)
-        columns = torch.linspace(-self.reach, self.reach, width, device=images.device)
+        reach = 0 if self.tiled else 1
+        rows = torch.linspace(-reach, reach, height, device=images.device)
+        columns = torch.linspace(-reach, reach, width, device=images.device)
         location = (rows.square()[:, None] + columns.square()).sqrt_()
         return torch.cat([super().prepare(images), location.expand(batch, 1, -1, -1)], dim=1)

@@ -64,9 +64,9 @@ def fit(
     with bars, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
         if isinstance(recipe, Recipe):
-            contents = fit_from_scratch(data, chosen, recipe, trainer, checkpoint)
+            contents = fit_from_scratch(data, chosen, recipe, trainer, checkpoint, given)
         else:
-            contents = fit_on_backbone(data, chosen, recipe, trainer, checkpoint, set(given))
+            contents = fit_on_backbone(data, chosen, recipe, trainer, checkpoint, given)
 
     record = {"preset": preset, "seed": seed, "images": len(contents.memory.names), **vars(recipe)}
     model = Model(

@@ -45,7 +45,7 @@ class Optimizer:
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.SGD(others, rate, momentum=0.9, weight_decay=decay)
             if descent.optimizer == "sgd"
-            else torch.optim.AdamW(others, rate, weight_decay=decay)
+            else torch.optim.AdamW(others, rate, weight_decay=decay, fused=True)
         ]
         if filters:
             self.parts.append(Muon(filters, {"lr": rate, "weight_decay": decay}))

@@ -83,6 +83,7 @@ DINOV2 = Preset(
         {"backbone": "facebook/dinov2-with-registers-small", "hidden": 256},
         metric_size=96,
         metric_layers=0,
+        added_cells=512,
         auxiliary=32,
         unseen_auxiliary=1024,
         neighbours=30,

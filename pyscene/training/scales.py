@@ -1,10 +1,14 @@
 """Choose the scale to work at from the sizes of the annotated objects."""
 
+import dataclasses
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
 from pyscene.data import Dataset
+from pyscene.model import Settings
+from pyscene.model.tiles import cell_step
 
 MAX_IMAGES, MAX_PIXELS = 64, 150_000_000  # that are measured
 MIN_OBJECTS = 3
@@ -16,6 +20,9 @@ CELLS_ACROSS = 2
 WORTH_TILES = 1.5
 """How many times finer a fixed scale must be, since tiles cost time and context."""
 MAX_SCALE = 4
+TILED_MEMORY, MIN_CELLS, MAX_CELLS = 32_000, 16, 2048
+"""The cells that a fixed-scale model remembers: in all, and of one image."""
+MIN_EXEMPLARS = 64
 
 
 def choose_scale(data: Dataset, short_side: int, cell: int) -> float:
@@ -45,6 +52,21 @@ def choose_scale(data: Dataset, short_side: int, cell: int) -> float:
     most = MAX_SCALE if sum(seen < cell for seen, _ in typical) * 3 >= len(found) else 1
     scale = min(CELLS_ACROSS * cell / size, most)
     return scale if in_scene < cell and scale >= WORTH_TILES * np.median(zooms) else 0.0
+
+
+def at_fixed_scale(
+    settings: Settings, scale: float, cell: int, images: int, given: Collection[str]
+) -> Settings:
+    """The settings for tiles, at the nearest scale at which a cell spans whole pixels.
+
+    A label should not depend on where the tiles fall. So position counts for nothing, and the
+    memory is small enough for all of it to vote.
+    """
+    cells = min(max(TILED_MEMORY // images, MIN_CELLS), MAX_CELLS)
+    exemplars = max(TILED_MEMORY // cells, MIN_EXEMPLARS)
+    usual = {"cells": cells, "added_cells": MAX_CELLS, "exemplars": exemplars, "levels": 1}
+    changes = {name: value for name, value in usual.items() if name not in given}
+    return dataclasses.replace(settings, scale=cell / cell_step(scale, cell), gamma=0, **changes)  # type: ignore[arg-type]
 
 
 def object_sizes(labels: np.ndarray) -> list[tuple[int, float]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import statistics
+from collections.abc import Collection
 
 import torch
 
@@ -13,12 +14,12 @@ from pyscene.model import Settings
 from pyscene.model.file import Contents
 from pyscene.model.memory import concatenate
 from pyscene.model.remembering import remember
-from pyscene.model.tiles import at_fixed_scale
 from pyscene.networks import CELL, NETWORKS, Branches, Network
 from pyscene.training.checkpoint import Checkpoint
 from pyscene.training.classifier import train_classifier
 from pyscene.training.metric import train_metric
 from pyscene.training.recipe import Recipe
+from pyscene.training.scales import at_fixed_scale
 from pyscene.training.scenes import Scenes
 from pyscene.training.trainer import Trainer
 
@@ -30,10 +31,15 @@ MIN_CELLS = 64
 
 
 def fit_from_scratch(
-    data: Dataset, settings: Settings, recipe: Recipe, trainer: Trainer, checkpoint: StrPath | None
+    data: Dataset,
+    settings: Settings,
+    recipe: Recipe,
+    trainer: Trainer,
+    checkpoint: StrPath | None,
+    given: Collection[str],
 ) -> Contents:
     trainer = dataclasses.replace(trainer, checkpoint=Checkpoint(checkpoint))
-    settings = _completed(settings, data)
+    settings = _completed(settings, data, given)
     network = _network(settings, len(data.classes))
     move(network, trainer.device)
     samples = trainer.progress.track(data, description="Reading")
@@ -54,11 +60,10 @@ def fit_from_scratch(
     )
 
 
-def _completed(settings: Settings, data: Dataset) -> Settings:
+def _completed(settings: Settings, data: Dataset, given: Collection[str]) -> Settings:
     if settings.scale:
-        settings = at_fixed_scale(settings, settings.scale, CELL)
-        if settings.network == "patch":
-            settings.architecture["location"] = False
+        settings = at_fixed_scale(settings, settings.scale, CELL, len(data), given)
+        settings.architecture["tiled"] = True
     return dataclasses.replace(
         settings,
         short_side=settings.short_side or (MAX_SHORT_SIDE if settings.scale else _short_side(data)),

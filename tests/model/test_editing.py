@@ -68,3 +68,39 @@ def test_edits_at_the_same_time_all_arrive(model, tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(add, [1, 2, 3]))
     assert len(pyscene.load(path).fingerprints) == 15
+
+
+def test_on_pretrained_features_a_new_class_wins_outright_and_can_be_taken_back(pretrained):
+    before, digest = pretrained.label(IMAGE), pretrained.digest
+    names = pretrained.add(landscapes(2, seed=2, ball=YELLOW), ["sky", "ground", "sun"])
+    assert pretrained.digest != digest
+    scores = pyscene.evaluate(pretrained, [(IMAGE, TRUTH + (TRUTH == 2)), *landscapes(2, seed=3)])
+    assert min(score.iou for score in scores.per_class.values()) > 0.85
+    np.testing.assert_allclose(pretrained.label(IMAGE).probabilities.sum(axis=0), 1, atol=1e-4)
+
+    pretrained.remove(names)
+    after = pretrained.label(IMAGE)
+    np.testing.assert_array_equal(after.labels, before.labels)
+    np.testing.assert_allclose(after.confidence, before.confidence, atol=1e-5)
+
+
+def test_a_correction_overrules_the_head(pretrained):
+    """The head has its own idea of what a yellow ball is, and the user disagrees."""
+    wanted = (np.bincount(pretrained.label(IMAGE).labels[TRUTH == 2]).argmax() + 1) % 3
+    pretrained = pretrained.with_settings(vote_weight=0.1)
+    pretrained.add([(IMAGE, np.where(TRUTH == 2, wanted, TRUTH))], LANDSCAPE)
+    other, truth = landscapes(1, seed=4, ball=YELLOW)[0]
+    assert (pretrained.label(other).labels[truth == 2] == wanted).mean() > 0.8
+
+
+def test_a_correction_replaces_every_copy_of_its_image(tiny):
+    model = pyscene.fit([(IMAGE, TRUTH)] * 2, classes=LANDSCAPE, short_side=112, **tiny)
+    assert model.add([(IMAGE, TRUTH * 0)], LANDSCAPE) == list(model.fingerprints)
+
+
+def test_a_class_too_small_to_remember_is_named(model, caplog):
+    labels = TRUTH.copy()
+    labels[3, 3] = 3
+    model.add([(IMAGE, labels)], [*LANDSCAPE, "gnat"])
+    assert "gnat" in caplog.text
+    assert "gnat" not in model.classes

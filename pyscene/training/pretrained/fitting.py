@@ -15,7 +15,6 @@ from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Settings
 from pyscene.model.file import Contents
-from pyscene.model.tiles import at_fixed_scale
 from pyscene.networks import Backbone, PretrainedEncoder
 from pyscene.training.journal import Journal
 from pyscene.training.pretrained.features import Extractor
@@ -23,7 +22,7 @@ from pyscene.training.pretrained.folds import Folds
 from pyscene.training.pretrained.joining import JoinFitter
 from pyscene.training.pretrained.recipe import HeadRecipe
 from pyscene.training.pretrained.school import School
-from pyscene.training.scales import choose_scale
+from pyscene.training.scales import at_fixed_scale, choose_scale
 from pyscene.training.trainer import Trainer
 
 SIDE = 32
@@ -31,8 +30,6 @@ SIDE = 32
 MEMORY_CELLS = 72_000
 """The memory's budget, about 7 MB. It is shared evenly among the images."""
 MIN_CELLS, MAX_CELLS = 16, 512
-TILED_CELLS = 4
-"""How many times as many cells a large image may keep, at a fixed scale."""
 CANDIDATES = 16_000
 """Cells that the exemplars bring to a vote."""
 
@@ -85,20 +82,17 @@ def _completed(
     short_side, scale = settings.short_side or SIDE * backbone.cell, settings.scale
     if not {"scale", "short_side"} & set(given):
         scale = choose_scale(data, short_side, backbone.cell)
-    if scale:
-        settings = at_fixed_scale(settings, scale, backbone.cell)
-    most = MAX_CELLS * (TILED_CELLS if scale else 1)
-    cells = settings.cells or min(max(MEMORY_CELLS // len(data), MIN_CELLS), most)
-    return dataclasses.replace(
+    cells = settings.cells or min(max(MEMORY_CELLS // len(data), MIN_CELLS), MAX_CELLS)
+    named = {"backbone": backbone.name, "weights": backbone.weights}
+    settings = dataclasses.replace(
         settings,
-        architecture=settings.architecture
-        | {"backbone": backbone.name, "weights": backbone.weights},
+        architecture=settings.architecture | named,
         short_side=short_side,
         metric_size=min(settings.metric_size, backbone.width),
         cells=cells,
-        added_cells=settings.added_cells if "added_cells" in given else most,
         exemplars=settings.exemplars if "exemplars" in given else -(-CANDIDATES // cells),
     )
+    return at_fixed_scale(settings, scale, backbone.cell, len(data), given) if scale else settings
 
 
 def _key(data: Dataset, extractor: Extractor, seed: int) -> str:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.devices import mixed_precision
+from pyscene.devices import has_bfloat16, mixed_precision
 from pyscene.networks.pretrained import Head
 from pyscene.training.optimizer import Descent
 from pyscene.training.pretrained.features import Lessons
@@ -53,14 +53,15 @@ def train_head(
     head = Head(syllabus.lessons.features.shape[1], hidden, syllabus.num_classes).to(device)
     drawn = (syllabus.areas * syllabus.class_weights[:-1]).clamp_min(1e-3)
     margins = (BALANCE * drawn.log() - OFFSET).to(device)
+    precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
 
     def loss(rng: np.random.Generator) -> Tensor:
         """Each class against the rest, on blends of two cells."""
         features, shares = (part.to(device) for part in syllabus.draw(rng, recipe.batch_size))
         blend = torch.from_numpy(rng.uniform(0, recipe.mixup, (recipe.batch_size, 1))).to(shares)
-        features = features.lerp(features.roll(1, 0), blend.to(features.dtype))
+        features = features.lerp_(features.roll(1, 0), blend.to(features.dtype))
         with mixed_precision(device):
-            scores = head(features if torch.is_autocast_enabled(device.type) else features.float())
+            scores = head(features.to(precision))
         targets = shares.lerp(shares.roll(1, 0), blend)
         total = F.binary_cross_entropy_with_logits(scores + margins, targets, reduction="sum")
         return total / recipe.batch_size

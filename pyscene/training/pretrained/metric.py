@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyscene import ops
+from pyscene.devices import fast_type
 from pyscene.training.optimizer import Descent
 from pyscene.training.pretrained.head import Syllabus
 from pyscene.training.pretrained.recipe import HeadRecipe
@@ -51,10 +52,12 @@ class MetricTrainer:
         with torch.no_grad():
             rows.weight.copy_(2 * torch.eye(*rows.weight.shape))
 
+        basis = self.basis.to(fast_type(trainer.device))
+
         def loss(rng: np.random.Generator) -> Tensor:
             features, shares = (part.to(trainer.device) for part in syllabus.draw(rng, PAIRED))
             share, labels = shares.max(dim=1)
-            embeddings = rows(F.normalize(features.float() @ self.basis.T))
+            embeddings = rows(F.normalize((features.to(basis.dtype) @ basis.T).float()))
             labels = labels.where(share > 0.5, -1)
             return ops.pairwise_hinge_loss(
                 embeddings, labels, tau=recipe.metric_tau, reduction="mean"

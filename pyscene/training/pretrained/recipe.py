@@ -23,8 +23,8 @@ class HeadRecipe:
     feature_megabytes: int = 1000
     """The most that the cells to train on take in memory."""
 
-    metric_steps: int = 200
-    metric_learning_rate: float = 0.01
+    metric_steps: int = 120
+    metric_learning_rate: float = 0.015
     metric_tau: float = 1.5
 
     def __post_init__(self) -> None:

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import pyscene
+from tests.scenes import landscapes
+
+YELLOW, VIOLET = (250, 230, 20), (150, 20, 200)
+
+
+def images(count, seed, **options):
+    return [image for image, _ in landscapes(count, seed, **options)]
+
+
+def indices(pool, picks):
+    return [next(i for i, image in enumerate(pool) if image is pick) for pick in picks]
+
+
+def test_what_is_new_comes_first_and_each_kind_once(pretrained):
+    pool = [*images(6, 1), *images(4, 2, ball=YELLOW), *images(2, 3, ball=VIOLET)]
+    first, second = sorted(indices(pool, pyscene.suggest(pool, pretrained, 2)))
+    assert 6 <= first < 10 <= second
+
+
+def test_near_duplicates_come_last_and_remembered_images_never(pretrained):
+    (new,) = images(1, 2, ball=YELLOW)
+    twins = [new, new.copy(), new ^ 1, np.roll(new, 1, axis=1)]
+    pool = [*twins, *images(2, 0), *images(2, 1)]
+    picks = indices(pool, pyscene.suggest(pool, pretrained, 99))
+    assert picks[0] < 4
+    assert sorted(picks[1:3]) == [6, 7]
+    assert sorted(picks) == [0, 2, 3, 6, 7]
+
+
+def test_a_model_with_an_empty_memory_can_still_suggest(model):
+    model.remove(model.fingerprints)
+    assert len(pyscene.suggest(images(3, 1), model, 2)) == 2
+
+
+def test_mistakes_are_named(model, tmp_path):
+    with pytest.raises(pyscene.InputError, match="1 or more"):
+        pyscene.suggest([], model, 0)
+    with pytest.raises(pyscene.InputError, match="no pictures"):
+        pyscene.suggest(tmp_path, model)

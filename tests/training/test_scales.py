@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from pyscene.data import as_dataset
+from pyscene.training.scales import choose_scale
+
+
+def scale_of(labels, classes=3):
+    pairs = [(np.zeros(labels.shape, np.uint8), labels)]
+    return choose_scale(as_dataset(pairs, classes=list(map(str, range(classes)))), 448, 14)
+
+
+def squares(side, size, count=6, ground=0):
+    labels = np.full((side, side), ground, np.int16)
+    for index in range(count):
+        labels[side // 2 :, index * side // count :][:size, :size] = 1
+    return labels
+
+
+@pytest.mark.parametrize(
+    ("side", "size", "expected"),
+    [(2000, 30, 28 / 30), (2000, 56, 0.5), (2000, 100, 0), (448, 30, 0), (448, 7, 4), (200, 5, 4)],
+)
+def test_small_objects_get_two_cells(side, size, expected):
+    assert scale_of(squares(side, size)) == pytest.approx(expected)
+
+
+def test_specks_and_a_stray_object_change_nothing():
+    assert scale_of(squares(2000, 2)) == scale_of(squares(2000, 30, count=2)) == 0
+
+
+def test_a_class_is_as_large_as_most_of_its_pixels():
+    labels = squares(2000, 10)
+    labels[:600, :600] = 1
+    assert scale_of(labels) == 0
+
+
+def test_scribbles_and_clicks_are_not_small_objects():
+    labels = squares(2000, 6, ground=-1)
+    labels[100:400:100, 200:900] = 0
+    assert scale_of(labels) == 0
+
+
+def test_one_tiny_class_among_many_does_not_decide():
+    labels = squares(2000, 30)
+    for label in range(2, 12):
+        for copy in range(3):
+            labels[copy * 300 :, (label - 2) * 200 :][:150, :150] = label
+    assert scale_of(labels, 12) == 0
+    assert scale_of(np.where(labels < 6, labels, 0), 6) > 0
