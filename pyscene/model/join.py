@@ -18,18 +18,16 @@ class Join:
         seen = (shares > 0)[:, None, None]
         rarity = -(shares.clamp_min(TINY) / shares.max()).log()[:, None, None] * seen
         self.unseen = None if seen.all() else (~seen).to(device)
-        self.bias = (settings.balance * rarity).masked_fill(~seen, -torch.inf).to(device)
+        bias = settings.balance / settings.temperature * rarity
+        self.bias = bias.masked_fill(~seen, -torch.inf).to(device)
         self.gain = (settings.vote_balance * rarity).exp().mul_(seen).to(device)
         self.emphasis = torch.where(seen, 1, settings.unseen_weight).to(device)
 
     def local(self, scores: Tensor) -> Tensor:
-        settings = self.settings
-        if settings.smoothing:
-            around = F.avg_pool2d(scores, 3, stride=1, padding=1, count_include_pad=False)
-            scores = scores.lerp(around, settings.smoothing)
+        scores = smoothed(scores, self.settings.smoothing)
         if self.unseen is not None:
             scores = F.pad(scores, (0, 0, 0, 0, 0, self.num_classes - scores.shape[1]))
-        return self.bias.add(scores, alpha=1 / settings.temperature).softmax(dim=1)
+        return self.bias.add(scores, alpha=1 / self.settings.temperature).softmax(dim=1)
 
     def __call__(self, local: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
         """The global and the joined belief.
@@ -57,6 +55,12 @@ class Join:
         if settings.sharpness != 1:
             joined = _normalised(joined**settings.sharpness)
         return global_, joined.clamp_(0, 1)
+
+
+def smoothed(scores: Tensor, amount: float) -> Tensor:
+    if not amount:
+        return scores
+    return scores.lerp(F.avg_pool2d(scores, 3, 1, padding=1, count_include_pad=False), amount)
 
 
 def _normalised(belief: Tensor) -> Tensor:

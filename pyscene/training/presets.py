@@ -93,7 +93,7 @@ DINOV2 = Preset(
         vote_balance=0.2,
         vote_weight=0.3,
         added_weight=1,
-        unseen_weight=2.5,
+        unseen_weight=3,
         edges=4,
     ),
     HeadRecipe(),

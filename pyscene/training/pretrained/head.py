@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyscene.devices import has_bfloat16, mixed_precision
-from pyscene.networks.pretrained import Head
+from pyscene.networks.pretrained import DEPTHS, Head
 from pyscene.training.optimizer import Descent
 from pyscene.training.pretrained.features import Lessons
 from pyscene.training.pretrained.recipe import HeadRecipe
@@ -18,6 +18,10 @@ BALANCE = 0.3
 """A class is drawn as its frequency to the power 1 − this, and gets a margin by as much again."""
 OFFSET = 3.0
 """Scores start this far below 0, since most classes are absent from a cell."""
+SAMPLE = 16_384
+"""Cells from which the discriminant is found."""
+PLENTY = 150_000
+"""With this many labelled cells, the head needs only half as much of it."""
 
 
 class Syllabus:
@@ -70,4 +74,23 @@ def train_head(
     decay = recipe.weight_decay / (steps * recipe.learning_rate or 1)
     descent = Descent("adamw", "linear", recipe.learning_rate, decay)
     trainer.run(Stage(name, steps, descent, head, head.output, loss), head)
+    _add_discriminant(head, syllabus, recipe.discriminant / (1 + area / PLENTY))
     return head
+
+
+def _add_discriminant(head: Head, syllabus: Syllabus, strength: float) -> None:
+    """Add Fisher's discriminant of the last layer to the scores, at this share of their spread.
+
+    Descent leaves a class of few cells with a short weight vector, which misses all but its own
+    examples. The discriminant needs only the class's mean, and has one length for every class.
+    """
+    weight = head.direct.weight
+    features, shares = (part.to(weight) for part in syllabus.draw(np.random.default_rng(0), SAMPLE))
+    last = features.chunk(len(DEPTHS), dim=1)[-1]
+    means = F.normalize(shares, p=1, dim=0).T @ last
+    within = last - shares @ means
+    scatter = within.T @ within / len(within)
+    scatter.diagonal().add_(scatter.diagonal().mean() + 1e-6)
+    rows, seen = F.normalize(torch.linalg.solve(scatter, means.T).T), shares.any(dim=0)
+    spreads = [scores[:, seen].std(correction=0) for scores in (head(features), last @ rows.T)]
+    weight[:, -last.shape[1] :] += rows * (strength * spreads[0] / spreads[1].clamp_min(1e-6))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyscene.model.bank import Bank
 from pyscene.model.edges import refine
-from pyscene.model.join import Join
+from pyscene.model.join import Join, smoothed
 from pyscene.model.settings import Settings
 from pyscene.networks import Encoding
 from pyscene.training.pretrained.features import by_cell
@@ -19,10 +19,13 @@ SMOOTHINGS = (0, 0.25, 0.5, 0.75)
 TEMPERATURES = (0.35, 0.5, 0.7, 1, 1.4, 2)
 ALPHAS, GAMMAS = (5, 10, 20, 40), (0, 1, 3)
 VOTE_WEIGHTS = (0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1)
-BALANCES = (-0.4, -0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.45)
+BALANCES = tuple(step / 10 for step in range(-8, 6))
 VOTE_BALANCES = (-0.2, 0, 0.2, 0.4, 0.6)
-DOUBT = 0.015
-"""A setting leaves the preset's value only for a gain of this, over the root of the views."""
+NOISE, BIAS = 0.015, 0.15
+"""Each step from the preset's value must gain the first over √views, plus the second over views.
+
+Folds of few images lack classes that the whole set has, which biases them against rare ones.
+"""
 SHARPNESSES = (0.3, 3.0)
 SLOW_VIEWS = 64
 """The most that a search which must vote or refine edges again looks at."""
@@ -53,25 +56,20 @@ class JoinFitter:
 
     def fit(self) -> tuple[Settings, Tensor]:
         """The settings, and each class's IoU with them, which is NaN where it cannot be told."""
-        doubt = DOUBT / math.sqrt(len(self.trials))
+        doubt = NOISE / math.sqrt(len(self.trials)) + BIAS / len(self.trials)
         self._fit_beliefs(doubt)
 
         votes = [self._votes(self.settings, trial) for trial in self.trials]
         truth, pooled = self._truth(self.trials), _in_a_row(votes)
-        scores = _in_a_row(
-            [self._join(self.settings).local(t.encoding.scores) for t in self.trials]
-        )
-        scores = scores.clamp_min(1e-30).log()
-        start = self.settings.balance
+        smoothing, size = self.settings.smoothing, len(self.shares)
+        scores = _in_a_row([smoothed(trial.encoding.scores, smoothing) for trial in self.trials])
+        # A class of one image can only ever be wrong here, which would turn us against rare ones.
+        testable = (truth.sum(dim=0) > 0)[:, None, None]
 
         def merit(settings: Settings) -> float:
-            join = self._join(
-                settings, smoothing=0, temperature=1, balance=settings.balance - start, sharpness=1
-            )
-            labels = join(join.local(scores), pooled)[1].argmax(dim=1).flatten()
-            return _merit(
-                truth.new_zeros(len(self.shares), len(self.shares)).index_add_(0, labels, truth).T
-            )
+            join = self._join(settings, smoothing=0, sharpness=1)
+            labels = (join(join.local(scores), pooled)[1] * testable).max(dim=1).indices
+            return _merit(truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T)
 
         self._choose("balance", BALANCES, merit, doubt)
         self._choose("vote_balance", VOTE_BALANCES, merit, doubt)

@@ -15,6 +15,8 @@ class HeadRecipe:
     """In all: each step takes an equal part of it, so few images are held back the most."""
     mixup: float = 0.4
     """The most that a cell and its labels are blended with another."""
+    discriminant: float = 0.6
+    """How much of a closed-form classifier is added to the head of a small set."""
 
     views: int = 0
     """How often the backbone sees each image, plain or augmented. 0 depends on their number."""
