@@ -91,6 +91,15 @@ def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> lis
     return [_with_bars(job, output, identities) for job in found.values()]
 
 
+def chosen(jobs: list[Job], images: Iterable[Path], problems: dict[Path, str]) -> list[Job]:
+    """The jobs of these images, with the names that they have among all."""
+    resolved = cache(Path.resolve)
+    wanted = {resolved(image.parent) / image.name: image for image in images}
+    kept = [job for job in jobs if wanted.pop(resolved(job.image.parent) / job.image.name, None)]
+    problems.update({image: f"{image}: is not among the inputs" for image in wanted.values()})
+    return kept
+
+
 def _images(path: Path, output: Path, problems: dict[Path, str]) -> list[tuple[Path, str]]:
     """The images that an input stands for, each with its path inside the input."""
     if path.exists() and not path.is_dir():

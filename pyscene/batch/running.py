@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from rich.console import Console
 
 from pyscene.batch.cluster import connect, on_cluster
-from pyscene.batch.jobs import Job, Outcome, plan
+from pyscene.batch.jobs import Job, Outcome, chosen, plan
 from pyscene.batch.progress import Meter
 from pyscene.batch.streams import on_streams
 from pyscene.batch.summaries import summarise
@@ -29,6 +29,7 @@ def label_files(
     output: StrPath,
     model: "StrPath | Model" = "outdoor",
     *,
+    only: Iterable[StrPath] | None = None,
     format: Format = "png",
     overlay: bool = False,
     device: str | None = None,
@@ -44,6 +45,7 @@ def label_files(
     Args:
         inputs: Images, or folders that are searched with their subfolders.
         model: A bundled name, a path or a model.
+        only: The paths of those among the inputs' images to label, such as ``suggest`` gives.
         overlay: Whether to write ``NAME.overlay.jpg`` too.
         device: Where a model that is given by name or path computes; on a cluster, any model.
         scheduler: A Dask scheduler's address, a cluster or a client. Its workers do the work.
@@ -58,6 +60,8 @@ def label_files(
     folder, problems = Path(output), dict[Path, str]()
     paths = map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     jobs = plan(paths, folder, problems)
+    if only is not None:
+        jobs = chosen(jobs, map(Path, only), problems)
     refused = [Outcome(path, message) for path, message in problems.items()]
     if not jobs:
         yield from refused

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, FileBinaryRead, Option
 
 from pyscene.batch import Format, label_files
 from pyscene.cli.options import Device, Model
@@ -26,6 +27,12 @@ def label(
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where results go.")],
     model: Model = "outdoor",
+    only: Annotated[
+        FileBinaryRead | None,
+        Option(
+            metavar="LIST", help="Only the images whose paths this file lists; - is standard input."
+        ),
+    ] = None,
     overlay: Annotated[
         bool, Option("--overlay", help="Also write NAME.overlay.jpg, with a legend.")
     ] = False,
@@ -42,6 +49,7 @@ def label(
         _paths(inputs),
         output,
         model,
+        only=_listed(only) if only else None,
         format=kind,
         overlay=overlay,
         device=device,
@@ -74,5 +82,8 @@ def label(
 
 def _paths(inputs: list[str]) -> Iterator[str]:
     for text in inputs:
-        lines = map(os.fsdecode, sys.stdin.buffer.read().splitlines()) if text == "-" else [text]
-        yield from filter(None, lines)
+        yield from _listed(sys.stdin.buffer) if text == "-" else filter(None, [text])
+
+
+def _listed(file: BinaryIO) -> list[str]:
+    return [os.fsdecode(line) for line in file.read().removeprefix(BOM_UTF8).splitlines() if line]

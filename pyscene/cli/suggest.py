@@ -28,7 +28,7 @@ def suggest(
         if sys.stdout.isatty():
             report(path)
         elif len((name := os.fsencode(path)).splitlines()) == 1:
-            sys.stdout.buffer.write(name + b"\n")  # the very bytes, for `pyscene label -`
+            sys.stdout.buffer.write(name + b"\n")  # the very bytes, for `label --only -`
         else:
             errors.append(InputError(f"{str(path)!r}: a name with a line break cannot be listed"))
             complain(errors[-1])

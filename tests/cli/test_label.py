@@ -101,6 +101,14 @@ def test_a_list_of_paths_comes_from_standard_input(run, tmp_path, model_file, mo
     assert (piped("").status, piped("").err) == (1, "error: There are no images to label.\n")
 
 
+def test_a_list_picks_from_a_folder_and_the_names_stay_the_folders(run, tmp_path, model_file):
+    write(tmp_path, dict.fromkeys(["in/x/a.jpg", "in/y/a.jpg", "in/y/b.jpg"]))
+    (tmp_path / "list").write_text(f"in/y/a.jpg\r\n{tmp_path}/in/x/a.jpg\nin/c.jpg", "utf-8-sig")
+    result = run("label", "in", "--only", "list", "-o", "out", "-m", model_file)
+    assert (result.status, "in/c.jpg: is not among the inputs" in result.err) == (1, True)
+    assert listing(tmp_path / "out") == ["x/a.png", "y/a.png"]
+
+
 def test_a_scheduler_without_dask_gets_a_message(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     write(tmp_path, {"a.jpg": None})
