@@ -70,7 +70,8 @@ def warm(device: torch.device) -> list[dict[str, str]]:
     images = [planes.roll(4 * shift, dims=2) for shift in range(LIST)]
     encoder = model._labeller(model.device).encoder
 
-    forward, one = median(lambda: encoder(planes[None])), median(lambda: model.label(planes))
+    forward = median(lambda: encoder.network.classifier(encoder(planes[None])[0]))
+    one = median(lambda: model.label(planes))
     many = median(lambda: model.label(images)) / LIST
     with PeakMemory(device) as peak:
         model.label(large)

@@ -47,4 +47,5 @@ def fast_type(device: torch.device) -> torch.dtype:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+    # Inside another autocast the cache is never emptied, and training would see its first weights.
+    return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device), cache_enabled=False)

@@ -4,6 +4,7 @@ Every image puts forward some of its cells, mostly ones that the model doubts. A
 the nearest labelled cell, at first one of the memory. We pick, again and again, the image whose
 own cells would serve the doubted ones best. So an image counts if it is doubted, far from the
 memory and like many others; and once it is picked, its near-duplicates have nothing left to add.
+Each class counts about the same, as it does in the mean IoU.
 """
 
 import heapq
@@ -37,7 +38,10 @@ SHORTLIST, JURY = 4096, 8192
 """The most images that are compared, and the most doubted cells that they are compared on."""
 TWINS = 0.985
 """Images whose descriptors have this cosine are as good as the same."""
-POWER, DOUBT_POWER, FLOOR = 2, 1, 0.0
+LEAST_DOUBT = 0.2
+"""Added to every cell's, since a model of few images is often sure and wrong."""
+LEAST_SHARE = 0.005
+"""Added to every class's, so that a stray label does not decide."""
 
 
 class Candidate(NamedTuple):
@@ -48,6 +52,7 @@ class Candidate(NamedTuple):
     """The doubted ones come first."""
     distances: Tensor
     """Of each doubted cell, to the memory."""
+    beliefs: Tensor
     doubt: float
     descriptor: Tensor
 
@@ -73,7 +78,8 @@ def suggest(
     if not isinstance(n, int) or n < 1:
         raise InputError(f"The number to suggest must be a whole number, 1 or more, not {n!r}.")
     if isinstance(images, str | os.PathLike):
-        folder = Path(images)
+        if not (folder := Path(images)).is_dir():
+            raise InputError(f"{folder}: is not a folder")
         if not (images := [file.location for file in pictures(list_files(folder))]):
             raise InputError(f"{folder}: holds no pictures")
     images = list(images)
@@ -105,11 +111,11 @@ def _candidate(labeller: Labeller, index: int, pixels: np.ndarray) -> Candidate:
     everywhere = Sample("", pixels, np.zeros(pixels.shape[:2], np.int16))
     for view in views_of(everywhere, settings, labeller.encoder):
         encoding = labeller.encoder.encode(view.image[None].to(labeller.device), settings.levels)
-        doubts = 1 - labeller.believe(encoding).joined.amax(dim=1).flatten()
-        parts.append((encoding.embeddings[0].flatten(1).T, doubts, encoding.descriptors))
-    cells, doubts, descriptors = map(torch.cat, zip(*parts, strict=True))
+        grids = encoding.embeddings, labeller.believe(encoding).joined
+        parts.append((*(grid[0].flatten(1).T for grid in grids), encoding.descriptors))
+    cells, beliefs, descriptors = map(torch.cat, zip(*parts, strict=True))
 
-    doubts = doubts.cpu() ** DOUBT_POWER + FLOOR + 1e-6
+    doubts = 1 + LEAST_DOUBT - beliefs.amax(dim=1).cpu()
     ladder = doubts.cumsum(0)
     doubted = torch.searchsorted(ladder, (torch.arange(DOUBTED) + 0.5) / DOUBTED * ladder[-1])
     others = torch.from_numpy(np.random.default_rng(0).integers(len(cells), size=OTHERS))
@@ -120,7 +126,13 @@ def _candidate(labeller: Labeller, index: int, pixels: np.ndarray) -> Candidate:
     doubt = float(doubts.mean())
     promise = doubt * float(distances.square().mean())
     return Candidate(
-        promise, index, cells, distances, doubt, F.normalize(descriptors.sum(0), dim=0)
+        promise,
+        index,
+        cells,
+        distances,
+        beliefs[doubted],
+        doubt,
+        F.normalize(descriptors.sum(0), dim=0),
     )
 
 
@@ -130,9 +142,11 @@ def _pick(candidates: list[Candidate], remembered: Tensor, count: int) -> list[i
     each = min(max(JURY // len(candidates), 1), DOUBTED)
     seats = ((torch.arange(each) + 0.5) / each * DOUBTED).long()
     jury = torch.cat([one.cells[seats] for one in candidates])
-    served = torch.cat([one.distances[seats] for one in candidates]) ** POWER
+    served = torch.cat([one.distances[seats] for one in candidates]) ** 2
     doubts = jury.new_tensor([one.doubt for one in candidates]).repeat_interleave(each)
-    offers = torch.stack([ops.knn(jury, one.cells, 1)[0][:, 0] for one in candidates]) ** POWER
+    beliefs = torch.cat([one.beliefs[seats] for one in candidates])
+    doubts *= beliefs @ (beliefs.mean(dim=0) + LEAST_SHARE).reciprocal()
+    offers = torch.stack([ops.knn(jury, one.cells, 1)[0][:, 0] for one in candidates]) ** 2
 
     descriptors = torch.stack([one.descriptor for one in candidates])
     twinned = (descriptors @ remembered.T >= TWINS).any(dim=1)

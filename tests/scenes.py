@@ -7,6 +7,15 @@ LANDSCAPE = ["sky", "ground", "ball"]
 COASTS = ["blue sky", "red sky", "grey", "sea", "road"]
 FIELD = ["grass", "lake", "car"]
 QUICK = {"preset": "paper", "epochs": 4, "batch_size": 4, "progress": False}
+BRIEF = {
+    "paper-2015": {
+        "epoch_patches": 400,
+        "batch_size": 20,
+        "metric_epochs": 1,
+        "metric_patches": 20,
+        "neighbours": 20,
+    },
+}
 
 
 def paint(labels, colors, rng, noise=12):

@@ -41,3 +41,5 @@ def test_mistakes_are_named(model, tmp_path):
         pyscene.suggest([], model, 0)
     with pytest.raises(pyscene.InputError, match="no pictures"):
         pyscene.suggest(tmp_path, model)
+    with pytest.raises(pyscene.InputError, match="not a folder"):
+        pyscene.suggest(tmp_path / "photo.jpg", model)

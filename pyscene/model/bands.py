@@ -29,16 +29,19 @@ class Window(NamedTuple):
 
     belief: Tensor
     size: tuple[int, int]
-    rows: slice
-    columns: slice
+    crop: tuple[slice, slice] | None = None
+    """Those rows, and the image's columns, if there are others."""
 
     def enlarge(self) -> Tensor:
-        return upsample(self.belief, *self.size)[:, self.rows, self.columns]
+        return self._cropped(upsample(self.belief, *self.size))
 
     def decide(self) -> tuple[Tensor, Tensor]:
         """The likeliest class of each pixel of ``enlarge``, and its probability."""
         labels, confidence = upsample_argmax(self.belief, *self.size)
-        return labels[self.rows, self.columns], confidence[self.rows, self.columns]
+        return self._cropped(labels), self._cropped(confidence)
+
+    def _cropped(self, planes: Tensor) -> Tensor:
+        return planes if self.crop is None else planes[(..., *self.crop)].contiguous()
 
 
 Pick = Callable[[Band], Tensor]
@@ -47,6 +50,7 @@ Pick = Callable[[Band], Tensor]
 def windows(bands: Iterable[Band], pick: Pick, down: Axis, across: Axis) -> Iterator[Window]:
     """Windows that cover a tiled image from top to bottom. Only three bands are held at a time."""
     above, band, top = None, None, 0
+    columns = slice(across.before, across.before + across.pixels)
     for below in chain(bands, [None]):
         if band is not None:
             parts = [band]
@@ -62,8 +66,7 @@ def windows(bands: Iterable[Band], pick: Pick, down: Axis, across: Axis) -> Iter
                 yield Window(
                     refine(pick(whole), whole.guide),
                     (_rows(whole) * down.step, across.cells * across.step),
-                    slice(first - origin, last - origin),
-                    slice(across.before, across.before + across.pixels),
+                    (slice(first - origin, last - origin), columns),
                 )
         above, band = band, below
 

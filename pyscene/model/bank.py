@@ -1,5 +1,7 @@
 """The memory laid out for search: exemplar retrieval and the vote (Shuai et al., section 4.2)."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -47,13 +49,12 @@ class Bank:
     def vote(self, embeddings: Tensor, exemplars: Tensor) -> Tensor:
         """B×channels×rows×columns, by equations 5 and 6."""
         batch, _, rows, columns = embeddings.shape
-        heights = centres(rows, embeddings.device)[:, None].expand(batch, rows, columns)
         belief = ops.knn_belief(
             embeddings.flatten(2).mT,
             self.keys,
             self.labels,
             self.channels,
-            query_heights=heights.flatten(1),
+            query_heights=_heights(batch, rows, columns, embeddings.device),
             key_heights=self.heights,
             ranges=self.candidates(exemplars),
             max_candidates=self.max_candidates,
@@ -62,6 +63,11 @@ class Bank:
             gamma=self.settings.gamma,
         )
         return belief.mT.unflatten(2, (rows, columns))
+
+
+@lru_cache(maxsize=64)
+def _heights(batch: int, rows: int, columns: int, device: torch.device) -> Tensor:
+    return centres(rows, device).repeat_interleave(columns).expand(batch, -1)
 
 
 class AuxiliarySet:

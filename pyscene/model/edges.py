@@ -34,7 +34,8 @@ def refine(belief: Tensor, guide: Tensor | None) -> Tensor:
     weights = _nearness(side, belief.device) / weights
     weights /= weights.sum(dim=1, keepdim=True)
 
-    fine = weights.permute(2, 3, 0, 1) @ _around(belief).permute(2, 3, 1, 0)
+    with torch.autocast(belief.device.type, enabled=False):
+        fine = weights.permute(2, 3, 0, 1) @ _around(belief).permute(2, 3, 1, 0)
     fine = fine.view(rows, columns, side, side, classes).transpose(1, 2)
     return fine.reshape(rows * side, columns * side, classes).clamp_(max=1).permute(2, 0, 1)
 

@@ -27,7 +27,9 @@ class Join:
         scores = smoothed(scores, self.settings.smoothing)
         if self.unseen is not None:
             scores = F.pad(scores, (0, 0, 0, 0, 0, self.num_classes - scores.shape[1]))
-        return self.bias.add(scores, alpha=1 / self.settings.temperature).softmax(dim=1)
+        if self.unseen is not None or self.settings.balance or self.settings.temperature != 1:
+            scores = self.bias.add(scores, alpha=1 / self.settings.temperature)
+        return scores.softmax(dim=1)
 
     def __call__(self, local: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
         """The global and the joined belief.

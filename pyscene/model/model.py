@@ -110,7 +110,7 @@ class Model:
             raise InputError("This model sees a scene whole. Fit one with a fixed scale for tiles.")
         tiled, top = TiledImage(self._labeller(self.device), read, shape, shift), 0
         for window in windows(tiled.bands(), lambda band: band.joined, tiled.down, tiled.across):
-            labels, confidence = (part.contiguous().cpu().numpy() for part in window.decide())
+            labels, confidence = (part.cpu().numpy() for part in window.decide())
             yield top, labels, confidence
             top += len(labels)
 

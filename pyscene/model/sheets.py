@@ -60,7 +60,7 @@ class WholeSheet(Sheet):
 
     def windows(self, pick: Pick) -> Iterator[Window]:
         (band,) = self.bands
-        yield Window(refine(pick(band), band.guide), self.shape, slice(None), slice(None))
+        yield Window(refine(pick(band), band.guide), self.shape)
 
     def locate(self, row: int, column: int) -> tuple[float, float]:
         (height, width), (rows, columns) = self.shape, self.grid

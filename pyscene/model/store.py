@@ -12,7 +12,7 @@ from pyscene.files import StrPath
 from pyscene.model.file import BUNDLED_FOLDER, read_model
 from pyscene.model.model import Model
 
-BUNDLED = ("outdoor",)
+BUNDLED = ("outdoor", "outdoor-dinov2")
 
 
 def load(model: StrPath, device: Device = None) -> Model:

@@ -61,7 +61,12 @@ def fit(
     trainer = Trainer(seed, choose_device(device), Checkpoint(None), bars)
     data = as_dataset(data, classes=classes)
 
-    with bars, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+    with (
+        bars,
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.autocast(trainer.device.type, enabled=False),
+    ):
         torch.default_generator.manual_seed(seed)
         if isinstance(recipe, Recipe):
             contents = fit_from_scratch(data, chosen, recipe, trainer, checkpoint, given)

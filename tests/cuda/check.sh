@@ -36,7 +36,8 @@ step_sanitize() {
 }
 
 step_bench() {
-  has_gpu && "$python" -m bench main batch data random --device cuda --out "$out/bench"
+  has_gpu && "$python" -m bench main batch data random --device cuda --out "$out/bench" &&
+    "$python" -m bench.end_to_end --device cuda
 }
 
 mkdir -p "$out"

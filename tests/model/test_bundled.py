@@ -21,13 +21,27 @@ def test_outdoor_labels_real_photos():
     assert np.isfinite(rocket.probabilities).all()
 
 
-def test_outdoor_fits_its_size_limit_and_never_changes_in_place():
-    path = BUNDLED_FOLDER / "outdoor.safetensors"
-    assert path.stat().st_size <= 18_000_000
-    with pytest.raises(pyscene.InputError, match="in place"), editing("outdoor"):
+@pytest.mark.usefixtures("dinov2")
+def test_outdoor_dinov2_also_finds_the_lake():
+    result = pyscene.label(ROOT / "docs/images/palace.jpg", "outdoor-dinov2")
+    places = [(40, 450), (200, 200), (250, 600), (270, 440)]
+    assert [result.classes[result.labels[at]] for at in places] == [
+        "sky",
+        "building",
+        "tree",
+        "river",
+    ]
+
+
+@pytest.mark.parametrize(("name", "megabytes"), [("outdoor", 18), ("outdoor-dinov2", 10)])
+def test_a_bundled_model_fits_its_size_limit_and_never_changes_in_place(name, megabytes, model):
+    path = BUNDLED_FOLDER / f"{name}.safetensors"
+    assert path.stat().st_size <= megabytes * 10**6
+    assert path.with_suffix(".md").is_file()
+    with pytest.raises(pyscene.InputError, match="in place"), editing(name):
         pass
     with pytest.raises(pyscene.InputError, match="in place"):
-        pyscene.load("outdoor").save(path)
+        model.save(path)
 
 
 @pytest.mark.skipif("PYSCENE_DATA" not in os.environ, reason="needs PYSCENE_DATA")
@@ -37,4 +51,16 @@ def test_outdoor_scores_what_is_published_and_remembers_no_test_image():
     joined = published["scores"]["default"]["joined"]
     assert 100 * scores.pixel_accuracy == pytest.approx(joined["pixel"], abs=0.1)
     assert 100 * scores.class_accuracy == pytest.approx(joined["class"], abs=0.2)
+    assert not scores.remembered
+
+
+@pytest.mark.skipif("PYSCENE_DATA" not in os.environ, reason="needs PYSCENE_DATA")
+@pytest.mark.usefixtures("dinov2")
+def test_outdoor_dinov2_scores_what_is_published_and_remembers_no_test_image():
+    scores = pyscene.evaluate("outdoor-dinov2", Path(os.environ["PYSCENE_DATA"], "SiftFlowDataset"))
+    published = json.loads((ROOT / "bench/pretrained/results/whole-siftflow.json").read_text())
+    found = {"pixel": scores.pixel_accuracy, "class": scores.class_accuracy, "iou": scores.mean_iou}
+    assert {k: 100 * v for k, v in found.items()} == pytest.approx(
+        published["scores"]["joined"], abs=0.3
+    )
     assert not scores.remembered

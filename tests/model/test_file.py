@@ -89,11 +89,14 @@ def test_other_files_are_told_apart(tmp_path):
             pyscene.load(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["v1-patch", "v1-context"])
-def test_files_of_every_format_version_still_give_their_results(name):
+@pytest.mark.parametrize("name", ["v1-patch", "v1-context", "v2-tiled", "v2-pretrained"])
+def test_files_of_every_format_version_still_give_their_results(name, monkeypatch, tmp_path):
     """Never write these files again: they stand for the ones that users have."""
+    monkeypatch.setenv("PYSCENE_BACKBONE", str(SAVED / "backbone"))
     model = pyscene.load(SAVED / f"{name}.safetensors", "cpu")
     expected = np.load(SAVED / f"{name}.npz")
     assert (model.classes, len(model.fingerprints)) == (("sky", "ground", "ball", "sun"), 7)
     probabilities = model.label(expected["image"]).probabilities[:, 4::8, 4::8]
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=0.02)
+    model.save(tmp_path / "again")
+    assert pyscene.load(tmp_path / "again").digest == model.digest

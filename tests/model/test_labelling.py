@@ -73,7 +73,9 @@ def test_a_list_gives_what_each_image_gives_alone(model):
     assert model.label([]) == []
 
 
-def test_the_callers_autocast_changes_nothing(model):
+@pytest.mark.parametrize("fixture", ["model", "pretrained"])
+def test_the_callers_autocast_changes_nothing(fixture, request):
+    model = request.getfixturevalue(fixture)
     with torch.autocast("cpu"):
         inside = model.label(IMAGE).probabilities
     np.testing.assert_array_equal(inside, model.label(IMAGE).probabilities)

@@ -6,18 +6,9 @@ import pyscene
 from pyscene.training import PRESETS, trainer
 from pyscene.training.checkpoint import Checkpoint
 from pyscene.training.optimizer import Optimizer
-from tests.scenes import COASTS, LANDSCAPE, QUICK, SIDE, coasts, landscapes
+from tests.scenes import BRIEF, COASTS, LANDSCAPE, QUICK, SIDE, coasts, landscapes
 
 TRAIN, TEST = landscapes(12), landscapes(4, seed=1)
-BRIEF = {
-    "paper-2015": {
-        "epoch_patches": 400,
-        "batch_size": 20,
-        "metric_epochs": 1,
-        "metric_patches": 20,
-        "neighbours": 20,
-    },
-}
 
 
 def fit(data=TRAIN, classes=LANDSCAPE, **changes):

@@ -88,7 +88,7 @@ def test_a_flat_image_and_another_patch_size_give_finite_beliefs(fit, tmp_path):
 
 @pytest.mark.parametrize(("images", "tiles"), [(1, 16), (3, 1), (4, 1), (30, 5), (100_000, 1)])
 def test_folds_hold_out_a_bounded_part(images, tiles):
-    folds = Folds(images, tiles, seed=0)
+    folds = Folds(images, tiles, num_classes=3, seed=0)
     assert 0 < folds.examined.sum() * tiles <= 2 * 320
     places = torch.rand(200, 2, generator=torch.Generator().manual_seed(0))
     assert len(folds.of(0, places).unique()) == (1 if images >= 4 else 4)
@@ -159,11 +159,12 @@ def test_fit_ends_with_a_report(fit, capsys):
     assert "A 64×64 image will take about" in report
 
 
-def test_fit_leaves_the_callers_state_alone(fit):
+def test_fit_and_the_callers_state_leave_each_other_alone(fit, pretrained):
     state = torch.get_rng_state()
-    with torch.inference_mode():
-        fit(TRAIN[:1])
+    with torch.inference_mode(), torch.autocast("cpu"):
+        model = fit(device="cpu")
     assert torch.equal(torch.get_rng_state(), state)
+    assert model.digest == pretrained.digest
 
 
 @pytest.mark.parametrize(

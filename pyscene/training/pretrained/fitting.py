@@ -50,7 +50,7 @@ def fit_on_backbone(
     settings = _completed(settings, data, backbone, given)
     encoder = PretrainedEncoder(backbone, len(data.classes), hidden, settings.metric_size)
     extractor = Extractor(encoder.to(trainer.device), settings, recipe, len(data))
-    folds = Folds(len(data), extractor.tiles, trainer.seed)
+    folds = Folds(len(data), extractor.tiles, len(data.classes), trainer.seed)
 
     key = _key(data, extractor, trainer.seed) if checkpoint else ""
     with closing(Journal(checkpoint, key)) as journal:
@@ -107,7 +107,7 @@ def _key(data: Dataset, extractor: Extractor, seed: int) -> str:
         list(attempt_all(digest, data.entries)),
         (settings.architecture["weights"], settings.short_side, settings.scale),
         (settings.cells, settings.levels, seed, recipe.zoom, recipe.flip),
-        (extractor.tiles, extractor.views, extractor.lessons),
+        (extractor.tiles, extractor.views, extractor.lessons, len(data.classes)),
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

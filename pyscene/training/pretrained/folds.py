@@ -7,13 +7,16 @@ from torch import Tensor
 FOLDS = 4
 ENOUGH_VIEWS, MAX_VIEWS = 140, 320
 """Further folds are examined until there are the first many views, and never over the second."""
+USUAL_CLASSES = 64
+"""With more, the views are fewer, since all their beliefs are held at once."""
 BLOCKS = 4
 
 
 class Folds:
     """Whole images are held out. With fewer images than folds, blocks of each image are."""
 
-    def __init__(self, images: int, views_each: int, seed: int) -> None:
+    def __init__(self, images: int, views_each: int, num_classes: int, seed: int) -> None:
+        views_each *= -(-num_classes // USUAL_CLASSES)
         self.by_image = images >= FOLDS
         ranks = np.random.default_rng(seed).permutation(images)
         self._folds = ranks % FOLDS

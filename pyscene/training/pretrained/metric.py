@@ -48,7 +48,7 @@ class MetricTrainer:
 
     def train(self, syllabus: Syllabus, recipe: HeadRecipe, trainer: Trainer, name: str) -> Tensor:
         """The metric's weights, size×F."""
-        rows = nn.Linear(len(self.basis), self.learned, bias=False, device=trainer.device)
+        rows = nn.Linear(len(self.basis), self.learned, bias=False).to(trainer.device)
         with torch.no_grad():
             rows.weight.copy_(2 * torch.eye(*rows.weight.shape))
 

@@ -1,6 +1,6 @@
 """Teach an encoder from the features' records: without one fold at a time, and at last with all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -35,27 +35,9 @@ class School:
         self.encoder = encoder = extractor.encoder
         self.settings, self.recipe = extractor.settings, extractor.recipe
         self.keepsakes: dict[int, tuple[str, Keepsakes]] = {}
+        """By image: its fingerprint, and what its memory is made from."""
         self.area = 0.0
-
-        features = torch.empty(extractor.capacity, len(encoder.mean), dtype=torch.float16)
-        rest, cells, filled = [], [], 0
-        for index in range(len(journal)):
-            if not (record := journal[index]):
-                continue
-            for lessons in unpack(record, Lessons):
-                features[filled : (filled := filled + len(lessons.labels))] = lessons.features
-                rest.append((*lessons[1:], folds.of(index, lessons.places)))
-            pixels = bytes(record["fingerprint"].tolist()).decode()
-            self.keepsakes[index] = pixels, next(unpack(record, Keepsakes))
-            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(journal))].clone())
-            self.area += float(record["area"])
-        labels, weights, places, self.lesson_folds = map(torch.cat, zip(*rest, strict=True))
-        self.lessons = Lessons(features[:filled], labels, weights, places)
-
-        sample = torch.cat(cells)
-        sample = sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))].to(
-            trainer.device, torch.float32
-        )
+        sample = self._read(extractor.capacity).to(trainer.device, torch.float32)
         self._standardise(sample)
         self.metric = MetricTrainer(encoder.standardise(sample), self.settings.metric_size)
         areas = self._syllabus(NO_FOLD).areas
@@ -66,31 +48,11 @@ class School:
         held = self.lesson_folds == fold
         if held.all() or not held.any():
             return []
-        device, encoder = self.trainer.device, self.encoder
         seen = self._teach(fold, f" without fold {fold + 1}").areas > 0
-        memory = self._memory(fold)
-        if not memory:
+        if not (memory := self._memory(fold)):
             return []
-        bank = Bank(concatenate(memory), seen, self.settings, device)
-        seen, trials = seen.to(device), []
-        for index in self.keepsakes:
-            if not self.folds.examines(index, fold):
-                continue
-            for exam in unpack(self.journal[index], Exam):
-                out = (self.folds.of(index, exam.places) == fold).view(exam.features.shape[:2])
-                mask = exam.mask.where(
-                    out.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1
-                )
-                if mask.max() >= 0:
-                    encoding = encoder.from_features(
-                        exam.features[None].to(device), self.settings.levels
-                    )
-                    encoding.scores[:, ~seen] = UNSEEN_SCORE
-                    picture = exam.picture.to(device)
-                    trials.append(
-                        Trial(encoding, bank, seen, mask.to(device), picture, float(exam.weight))
-                    )
-        return trials
+        bank = Bank(concatenate(memory), seen, self.settings, self.trainer.device)
+        return list(self._trials(fold, bank, seen.to(self.trainer.device)))
 
     def graduate(self) -> Memory:
         """Train on everything, leave the encoder as its file will hold it, and give its memory."""
@@ -99,6 +61,39 @@ class School:
         memory = concatenate(self._memory(NO_FOLD))
         self.encoder.half()
         return memory
+
+    def _read(self, capacity: int) -> Tensor:
+        """Gather the journal's lessons and keepsakes, and give a sample of all its cells."""
+        features = torch.empty(capacity, len(self.encoder.mean), dtype=torch.float16)
+        rest, cells, filled = [], [], 0
+        for index in range(len(self.journal)):
+            if not (record := self.journal[index]):
+                continue
+            for lessons in unpack(record, Lessons):
+                features[filled : (filled := filled + len(lessons.labels))] = lessons.features
+                rest.append((*lessons[1:], self.folds.of(index, lessons.places)))
+            pixels = bytes(record["fingerprint"].tolist()).decode()
+            self.keepsakes[index] = pixels, next(unpack(record, Keepsakes))
+            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(self.journal))].clone())
+            self.area += float(record["area"])
+        labels, weights, places, self.lesson_folds = map(torch.cat, zip(*rest, strict=True))
+        self.lessons = Lessons(features[:filled], labels, weights, places)
+        sample = torch.cat(cells)
+        return sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))]
+
+    def _trials(self, fold: int, bank: Bank, seen: Tensor) -> Iterator[Trial]:
+        device, levels = self.trainer.device, self.settings.levels
+        for index in filter(lambda index: self.folds.examines(index, fold), self.keepsakes):
+            for features, mask, picture, places, weight in unpack(self.journal[index], Exam):
+                out = (self.folds.of(index, places) == fold).view(features.shape[:2])
+                mask = mask.where(out.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1)
+                if mask.max() < 0:
+                    continue
+                encoding = self.encoder.from_features(features[None].to(device), levels)
+                encoding.scores[:, ~seen] = UNSEEN_SCORE
+                yield Trial(
+                    encoding, bank, seen, mask.to(device), picture.to(device), float(weight)
+                )
 
     def _standardise(self, sample: Tensor) -> None:
         """Set the encoder's mean and gain, and apply them to the lessons."""

@@ -1,0 +1,1 @@
+"""What the preset "dinov2" achieves: the runs behind docs/results.md."""

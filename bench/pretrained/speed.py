@@ -1,0 +1,97 @@
+"""What fitting and labelling cost beside the backbone's forward pass, with nothing cached."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from transformers import AutoModel
+
+import pyscene
+from bench.machine import device_name
+from bench.pretrained.study import Study, percentages
+from bench.timing import PeakMemory, repeatedly
+from pyscene.networks import Backbone
+
+SIDE, CAR, CARS = 4000, 30, 40
+
+
+def speed(study: Study) -> dict[str, Any]:
+    fits = {"30": _timed_fit(study.drawn(0, 30))[1]}
+    model, fits[str(len(study.data[0]))] = _timed_fit(study.data[0])
+
+    model, image = (
+        pyscene.load("outdoor-dinov2"),
+        np.ascontiguousarray(study.data[1][0].image[:213, :213]),
+    )
+    device, backbone = model.device, model._contents.encoder.backbone
+    pixels = torch.randn(1, 3, 448, 448, device=device)
+    plain, ours = AutoModel.from_pretrained(backbone.name).to(device), backbone.on(device)
+
+    def median(call: Callable[[], object]) -> float:
+        with torch.no_grad():
+            return round(statistics.median(repeatedly(call, device, 3.0)), 4)
+
+    return {
+        "hardware": f"{device_name(device)}, {torch.get_num_threads()} threads",
+        "fits": fits,
+        "plain": median(lambda: plain(pixels)),
+        "forward": median(lambda: ours(pixels.to(ours.dtype))),
+        "label": median(lambda: model.label(image)),
+    }
+
+
+def small_objects(_: Study) -> dict[str, Any]:
+    model, cost = _timed_fit(
+        [_aerial(seed) for seed in range(4)], classes=["ground", "road", "car"]
+    )
+    start = time.perf_counter()
+    scores = pyscene.evaluate(model, [_aerial(9)], progress=False)
+    return {
+        "scale": round(model.settings.scale, 2),
+        "fit": cost["seconds"],
+        "label": round(time.perf_counter() - start, 1),
+        "car": round(100 * scores.per_class["car"].iou, 1),
+        **percentages(scores),
+    }
+
+
+def _timed_fit(data: Any, **options: Any) -> tuple[pyscene.Model, dict[str, float]]:
+    forward, spent = Backbone.__call__, []
+
+    def timed(*arguments: Any) -> torch.Tensor:
+        start = time.perf_counter()
+        features = forward(*arguments)
+        features.flatten()[0].item()  # a GPU has now finished
+        spent.append(time.perf_counter() - start)
+        return features
+
+    start = time.perf_counter()
+    with mock.patch.object(Backbone, "__call__", timed), PeakMemory(torch.device("cpu")) as peak:
+        model = pyscene.fit(data, progress=False, **options)
+    return model, {
+        "seconds": round(time.perf_counter() - start, 1),
+        "backbone": round(sum(spent), 1),
+        "views": len(spent),
+        "megabytes": round((peak.bytes or 0) / 1e6),
+    }
+
+
+def _aerial(seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mottled ground, a few roads, and cars of any colour."""
+    rng = np.random.default_rng(seed)
+    mottle = torch.from_numpy(rng.normal(0, 18, (1, 3, SIDE // 50, SIDE // 50))).float()
+    ground = torch.nn.functional.interpolate(mottle, (SIDE, SIDE), mode="bilinear")[0]
+    image = ground.permute(1, 2, 0).numpy() + np.float32([95, 120, 75])
+    labels = np.zeros((SIDE, SIDE), np.int16)
+    for down, across in rng.integers(0, SIDE - 150, (3, 2)):
+        labels[down : down + 150] = labels[:, across : across + 150] = 1
+    image[labels == 1] = 110
+    for top, left in rng.integers(0, SIDE - CAR, (CARS, 2)):
+        box = np.s_[top : top + CAR, left : left + CAR]
+        image[box], labels[box] = rng.integers(0, 256, 3), 2
+    image += 8 * rng.standard_normal(image.shape, np.float32)
+    return image.clip(0, 255).astype(np.uint8), labels
