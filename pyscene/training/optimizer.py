@@ -73,7 +73,11 @@ class Optimizer:
         dicts = [part.state_dict() for part in self.parts]
         for name, value in tensors.items():
             number, index, key = name.split(".")
-            dicts[int(number)]["state"].setdefault(int(index), {})[key] = value.clone()
+            # Fused AdamW walks a state and its weights side by side, so they need one layout.
+            weights = self.parts[int(number)].param_groups[0]["params"][int(index)]
+            like = weights if weights.shape == value.shape else value
+            state = dicts[int(number)]["state"].setdefault(int(index), {})
+            state[key] = torch.empty_like(like).copy_(value)
         for part, state in zip(self.parts, dicts, strict=True):
             part.load_state_dict(state)
 
