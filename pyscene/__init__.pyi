@@ -1,4 +1,5 @@
 from . import ops as ops
+from .active_learning import suggest as suggest
 from .batch import Outcome as Outcome
 from .batch import label_files as label_files
 from .data import Dataset as Dataset
@@ -11,5 +12,4 @@ from .model import Model as Model
 from .model import Result as Result
 from .model import label as label
 from .model import load as load
-from .suggestion import suggest as suggest
 from .training import fit as fit

@@ -45,7 +45,7 @@ def pretrained(pretrained_file):
 @pytest.fixture(scope="session")
 def dinov2():
     """Skips where the default backbone is neither cached nor within reach."""
-    from pyscene.networks import Backbone
+    from pyscene.backbones import Backbone
     from pyscene.training import PRESETS
 
     try:

@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Backbone
 from pyscene.data import fingerprint
 from pyscene.files import atomic_write
-from pyscene.networks import Backbone
 
 
 def cached_features(folder: Path) -> AbstractContextManager[Any]:

@@ -13,7 +13,7 @@ import pyscene
 from bench.machine import device_name
 from bench.pretrained.study import Study, percentages
 from bench.timing import PeakMemory, once
-from pyscene.networks import Backbone
+from pyscene.backbones import Backbone
 
 SIDE, CAR, CARS = 4000, 30, 40
 TURNS = 22

@@ -1,10 +1,10 @@
 """Label whole collections of files: folders, very large images, and either on a cluster.
 
-`running` plans the `jobs` and hands them out in batches, to `streams` in this process or to a
+`runner` plans the `jobs` and hands them out in batches, to `local` threads in this process or to a
 `cluster`. Either way a batch goes through `work`, and each of its images is one of the `tasks`.
 """
 
 from pyscene.batch.jobs import Outcome
-from pyscene.batch.running import Format, label_files
+from pyscene.batch.runner import Format, label_files
 
 __all__ = ["Format", "Outcome", "label_files"]

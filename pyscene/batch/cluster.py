@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyscene.batch.jobs import Job, Outcome
-from pyscene.batch.progress import Meter
-from pyscene.batch.station import Station
-from pyscene.batch.streams import hand_out
-from pyscene.batch.tasks import Order
+from pyscene.batch.local import hand_out
+from pyscene.batch.progress import ProgressDisplay
+from pyscene.batch.tasks import RunConfig
 from pyscene.batch.work import label_batch
+from pyscene.batch.worker import Worker
 from pyscene.data.log import log
 from pyscene.errors import InputError
 from pyscene.files import scratch_path
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pyscene.model import Model
 
 _LOADING = threading.Lock()
-_stations: dict[tuple[str, str | None], Station] = {}  # a worker's; it holds the latest model
+_workers: dict[tuple[str, str | None], Worker] = {}  # a worker's; it holds the latest model
 
 
 @contextmanager
@@ -52,14 +52,14 @@ def connect(scheduler: Any) -> Iterator[Any]:
 
 
 def on_cluster(
-    client: Any, model: "Model", device: str | None, order: Order, jobs: list[Job]
+    client: Any, model: "Model", device: str | None, config: RunConfig, jobs: list[Job]
 ) -> Generator[Outcome, None, None]:
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
     # A copy, because the model's own file may be edited during the run, or out of workers' sight.
-    remote = dataclasses.replace(order, output=order.output.absolute())
-    copy = scratch_path(remote.output, order.owner) / "model.safetensors"
+    remote = dataclasses.replace(config, output=config.output.absolute())
+    copy = scratch_path(remote.output, config.owner) / "model.safetensors"
 
     def submit(batch: list[Job]) -> Any:
         placed = [job._replace(image=job.image.absolute()) for job in batch]
@@ -77,7 +77,7 @@ def on_cluster(
                     yield from collect([job], submit([job]))
             return
         for job, outcome in zip(batch, outcomes, strict=True):
-            path = outcome.output and order.output / outcome.output.relative_to(remote.output)
+            path = outcome.output and config.output / outcome.output.relative_to(remote.output)
             yield dataclasses.replace(outcome, image=job.image, output=path)
 
     try:
@@ -91,20 +91,24 @@ def on_cluster(
         raise ConnectionError("The cluster is gone. The same command resumes.") from error
 
 
-def _on_worker(model: Path, device: str | None, order: Order, jobs: list[Job]) -> list[Outcome]:
+def _on_worker(
+    model: Path, device: str | None, config: RunConfig, jobs: list[Job]
+) -> list[Outcome]:
     from distributed import get_worker
 
     from pyscene.model import load
 
     with _LOADING:
-        if (key := (order.digest, device)) not in _stations:
+        if (key := (config.digest, device)) not in _workers:
             if not model.exists():
-                raise InputError(f"{order.output}: the workers must see this folder, at this path")
-            _stations.clear()
+                raise InputError(f"{config.output}: the workers must see this folder, at this path")
+            _workers.clear()
             _reuse_freed_memory()
-            _stations[key] = Station(load(model, device), get_worker().state.nthreads, Meter(None))
-        station = _stations[key]
-    return label_batch(station, order, jobs)
+            _workers[key] = Worker(
+                load(model, device), get_worker().state.nthreads, ProgressDisplay(None)
+            )
+        worker = _workers[key]
+    return label_batch(worker, config, jobs)
 
 
 def _reuse_freed_memory() -> None:

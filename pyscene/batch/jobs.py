@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyscene.data.tree import list_files, pictures
-from pyscene.data.writers import png, tiff
 from pyscene.errors import InputError
+from pyscene.export import png, tiff
 from pyscene.files import describe
 
 OVERLAY = ".overlay.jpg"

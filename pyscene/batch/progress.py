@@ -15,7 +15,7 @@ from pyscene.data.names import printable
 LOG_SECONDS = 30.0
 
 
-class Meter:
+class ProgressDisplay:
     def __init__(self, console: Console | None) -> None:
         self._console, self._logged = console, time.monotonic()
         self._bars = Progress(

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from pyscene.batch.jobs import Job, Outcome
-from pyscene.batch.tasks import Order
+from pyscene.batch.tasks import RunConfig
+from pyscene.checksums import file_has_checksum
 from pyscene.data import Color, spreadsheets
 from pyscene.data.colors import to_hex
-from pyscene.data.seals import is_sealed_file
-from pyscene.data.writers import coco, cvat, labelme, png
-from pyscene.data.writers.keeping import Inspect, Record, recall, replacing
 from pyscene.errors import InputError
+from pyscene.export import coco, cvat, labelme, png
+from pyscene.export.overwrite import Inspect, Record, read_record, replacing
 
 _EXPORTS: dict[str, Any] = {"coco": coco, "cvat": cvat}
 _COLUMNS = ["image", "output", "width", "height", "confidence"]
@@ -24,7 +24,7 @@ class _NothingLabelled(Exception):
 
 
 def summarise(
-    order: Order,
+    config: RunConfig,
     classes: Sequence[str],
     colors: Sequence[Color],
     outcomes: Iterable[tuple[Job | None, Outcome]],
@@ -33,23 +33,23 @@ def summarise(
     with suppress(_NothingLabelled), ExitStack() as files:
 
         def begin(name: str, inspect: Inspect, writer: Callable[..., Any], *arguments: Any) -> Any:
-            recall(order.output / name, inspect)
-            temporary = files.enter_context(replacing(order.output / name, inspect, order.owner))
+            read_record(config.output / name, inspect)
+            temporary = files.enter_context(replacing(config.output / name, inspect, config.owner))
             return files.enter_context(writer(temporary, *arguments))
 
         headers = {"images.csv": [*_COLUMNS, *(f"share:{name}" for name in classes), "error"]}
-        if order.format == "png":  # the other formats have class tables of their own
+        if config.format == "png":  # the other formats have class tables of their own
             headers["classes.csv"] = ["id", "name", "color"]
         tables = {}
         for name, header in headers.items():
             try:
                 tables[name] = begin(name, _inspect_table, spreadsheets.writer, header)
             except InputError as error:  # the masks are still worth having
-                yield Outcome(order.output / name, str(error))
+                yield Outcome(config.output / name, str(error))
         if add_class := tables.get("classes.csv"):
             for row in zip(range(len(classes)), classes, map(to_hex, colors), strict=True):
                 add_class(row)
-        if export := _EXPORTS.get(order.format):
+        if export := _EXPORTS.get(config.format):
             add_labels = begin(export.NAME, export.inspect, export.writer, classes, colors)
 
         any_labelled = False
@@ -57,17 +57,17 @@ def summarise(
             if export and job and outcome.output:
                 try:
                     add_labels(job.image, job.name, png.read(outcome.output))
-                    outcome = dataclasses.replace(outcome, output=order.output / export.NAME)
+                    outcome = dataclasses.replace(outcome, output=config.output / export.NAME)
                 except InputError as error:
                     outcome = Outcome(job.image, str(error))
             if add_image := tables.get("images.csv"):
-                add_image(_row(outcome, order.output, classes))
+                add_image(_row(outcome, config.output, classes))
             any_labelled |= outcome.output is not None
             yield outcome
         if not any_labelled:
             raise _NothingLabelled
-        if order.format == "labelme":
-            labelme.list_classes(order.output, classes, order.owner)
+        if config.format == "labelme":
+            labelme.list_classes(config.output, classes, config.owner)
 
 
 def _row(outcome: Outcome, folder: Path, classes: Sequence[str]) -> list[object]:
@@ -78,4 +78,4 @@ def _row(outcome: Outcome, folder: Path, classes: Sequence[str]) -> list[object]
 
 
 def _inspect_table(path: Path) -> Record | None:
-    return {} if is_sealed_file(path, spreadsheets.ENDING) else None
+    return {} if file_has_checksum(path, spreadsheets.ENDING) else None

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyscene.batch.jobs import OVERLAY, Job, Outcome
-from pyscene.batch.station import Station
-from pyscene.batch.tally import Tally
-from pyscene.data import draw_overlay, read_image
+from pyscene.batch.statistics import ImageStatistics
+from pyscene.batch.worker import Worker
+from pyscene.checksums import hash_of
+from pyscene.data import read_image
 from pyscene.data.images import check_size, count_pixels
-from pyscene.data.masks.writing import save_mask
 from pyscene.data.rasters import Raster, is_tiff, open_raster
-from pyscene.data.seals import hash_of
-from pyscene.data.writers import labelme, overlay, png, signed, tiff
-from pyscene.data.writers.keeping import Inspect, Record, recall, replacing
 from pyscene.errors import InputError
+from pyscene.export import checked_json, labelme, overlay, png, tiff
+from pyscene.export.mask import save_mask
+from pyscene.export.overwrite import Inspect, Record, read_record, replacing
+from pyscene.visualization.overlay import draw_overlay
 
 if TYPE_CHECKING:
     from pyscene.model import Result
@@ -38,7 +39,7 @@ HIDDEN_MASKS = ".masks"
 
 
 @dataclass(frozen=True)
-class Order:
+class RunConfig:
     """What is the same for all images of a run."""
 
     output: Path
@@ -58,7 +59,7 @@ class Order:
         return self.output / f"{job.name}{suffix}"
 
 
-def open_task(job: Job, order: Order, station: Station) -> "Task":
+def open_task(job: Job, config: RunConfig, worker: Worker) -> "Task":
     """Look at an image's header and at what is already there."""
     with job.image.open("rb") as stream:
         pixels = 0 if is_tiff(stream.read(4)) else count_pixels(stream, str(job.image))
@@ -66,17 +67,17 @@ def open_task(job: Job, order: Order, station: Station) -> "Task":
         content = hash_of(stream)
     if not pixels:
         with open_raster(job.image, str(job.image)) as raster:
-            pixels, scale = math.prod(raster.shape), station.model.settings.scale
+            pixels, scale = math.prod(raster.shape), worker.model.settings.scale
             is_map = raster.georeference or (scale and (raster.is_tiled or pixels >= LARGE))
-            if order.format != "png" or not (scale and raster.is_plain):
+            if config.format != "png" or not (scale and raster.is_plain):
                 check_size(*raster.shape[::-1], raster.name)
-            if order.format == "png" and is_map:
+            if config.format == "png" and is_map:
                 content += repr((raster.georeference, raster.nodata))  # they may lie in other files
-                return MapTask(job, order, station, pixels, content)
-    if order.format == "labelme":
-        content += labelme.path_to(job.image, order.path_of(job, ".json"))
-        return LabelmeTask(job, order, station, pixels, content)
-    return Task(job, order, station, pixels, content)
+                return MapTask(job, config, worker, pixels, content)
+    if config.format == "labelme":
+        content += labelme.path_to(job.image, config.path_of(job, ".json"))
+        return LabelmeTask(job, config, worker, pixels, content)
+    return Task(job, config, worker, pixels, content)
 
 
 class Task:
@@ -90,18 +91,20 @@ class Task:
     suffix = ".png"
     inspect: Inspect = staticmethod(png.inspect)
 
-    def __init__(self, job: Job, order: Order, station: Station, pixels: int, content: str) -> None:
-        self.job, self.order, self.station, self.pixels = job, order, station, pixels
-        self.classes, self.colors = station.model.classes, station.model.colors
-        self.origin = hashlib.sha256(ascii((content, order.digest)).encode()).hexdigest()[:16]
-        self.path = order.path_of(job, self.suffix)
-        found = recall(self.path, self.inspect)
+    def __init__(
+        self, job: Job, config: RunConfig, worker: Worker, pixels: int, content: str
+    ) -> None:
+        self.job, self.config, self.worker, self.pixels = job, config, worker, pixels
+        self.classes, self.colors = worker.model.classes, worker.model.colors
+        self.origin = hashlib.sha256(ascii((content, config.digest)).encode()).hexdigest()[:16]
+        self.path = config.path_of(job, self.suffix)
+        found = read_record(self.path, self.inspect)
         self.reused = found.get("origin") == self.origin
         self.record: Record = found if self.reused else {}
 
     def joins_batch(self) -> bool:
         """Whether `finish` wants the model's result. If not, it does any labelling itself."""
-        return self._needs_labels() and not self.station.is_vast(self.pixels)
+        return self._needs_labels() and not self.worker.is_vast(self.pixels)
 
     def finish(self, image: np.ndarray | None = None, result: "Result | None" = None) -> None:
         """Write what is missing."""
@@ -110,13 +113,16 @@ class Task:
                 self._draw(read_image(self.job.image), png.read(self.path))
             return
         pixels = read_image(self.job.image) if image is None else image
-        labels, tally = np.empty(pixels.shape[:2], np.int16), Tally(len(self.classes))
+        labels, statistics = (
+            np.empty(pixels.shape[:2], np.int16),
+            ImageStatistics(len(self.classes)),
+        )
         strips = self._strips(lambda top, bottom: pixels[top:bottom], labels.shape)
         for top, part, confidence in [(0, result.labels, result.confidence)] if result else strips:
             labels[top : top + len(part)] = part
-            tally.add(part, confidence)
+            statistics.add(part, confidence)
         if not self.reused:
-            record = self._record(labels.shape, tally)
+            record = self._record(labels.shape, statistics)
             with self._replacing() as temporary:
                 self._save(temporary, labels, record)
             self.record = record
@@ -136,37 +142,42 @@ class Task:
 
     def _strips(self, read: Callable[[int, int], np.ndarray], shape: Any) -> Iterator[Strip]:
         """A fixed-scale model's result in strips, between which it shows progress and can stop."""
-        with self.station.meter.counting(self.job.name, shape[0], "rows") as advance:
-            for strip in self.station.model.label_strips(read, shape):
-                self.station.check()
+        with self.worker.display.counting(self.job.name, shape[0], "rows") as advance:
+            for strip in self.worker.model.label_strips(read, shape):
+                self.worker.check()
                 yield strip
                 advance(len(strip[1]))
 
     def _save(self, path: Path, labels: np.ndarray, record: Record) -> None:
         save_mask(path, labels, self.classes, self.colors, record=record)
 
-    def _record(self, shape: tuple[int, ...], tally: Tally) -> Record:
-        return {"origin": self.origin, "height": shape[0], "width": shape[1], **tally.figures()}
+    def _record(self, shape: tuple[int, ...], statistics: ImageStatistics) -> Record:
+        return {
+            "origin": self.origin,
+            "height": shape[0],
+            "width": shape[1],
+            **statistics.figures(),
+        }
 
     def _replacing(self) -> AbstractContextManager[Path]:
-        return replacing(self.path, self.inspect, self.order.owner)
+        return replacing(self.path, self.inspect, self.config.owner)
 
     def _lacks_overlay(self) -> bool:
-        if not self.order.overlay:
+        if not self.config.overlay:
             return False
-        found = recall(self.order.path_of(self.job, OVERLAY), overlay.inspect)
+        found = read_record(self.config.path_of(self.job, OVERLAY), overlay.inspect)
         return found.get("origin") != self.origin
 
     def _draw(self, image: np.ndarray, labels: np.ndarray) -> None:
         picture = draw_overlay(image, labels, self.classes, self.colors)
-        path = self.order.path_of(self.job, OVERLAY)
-        with replacing(path, overlay.inspect, self.order.owner) as temporary:
+        path = self.config.path_of(self.job, OVERLAY)
+        with replacing(path, overlay.inspect, self.config.owner) as temporary:
             overlay.save(temporary, picture, {"origin": self.origin})
 
 
 class LabelmeTask(Task):
     suffix = ".json"
-    inspect = staticmethod(signed.inspect)
+    inspect = staticmethod(checked_json.inspect)
 
     def _needs_labels(self) -> bool:
         return not self.reused or self._lacks_overlay()  # which is not drawn from the shapes
@@ -187,28 +198,30 @@ class MapTask(Task):
     def finish(self, *_: Any, **__: Any) -> None:
         with open_raster(self.job.image, str(self.job.image)) as raster:
             if not self.reused:
-                tally = Tally(len(self.classes))
-                record = partial(self._record, raster.shape, tally)
+                statistics = ImageStatistics(len(self.classes))
+                record = partial(self._record, raster.shape, statistics)
                 with (
                     self._replacing() as temporary,
-                    tiff.with_sidecar(temporary, self.path, self.order.owner),
+                    tiff.with_sidecar(temporary, self.path, self.config.owner),
                 ):
-                    parts = self._parts(raster, tally)
+                    parts = self._parts(raster, statistics)
                     tiff.save(temporary, raster, parts, self.classes, self.colors, record)
                 self.record = record()
             if self._lacks_overlay():
                 image = raster.preview(PREVIEW_SIDE)
                 self._draw(image, tiff.read(self.path, image.shape[:2]))
 
-    def _parts(self, raster: Raster, tally: Tally) -> Iterator[tuple[int, np.ndarray]]:
+    def _parts(
+        self, raster: Raster, statistics: ImageStatistics
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Each strip's top row and labels, with -1 where the image has no data."""
         strips: Iterable[Strip]
-        if self.station.model.settings.scale and raster.is_plain:
+        if self.worker.model.settings.scale and raster.is_plain:
             strips = self._strips(raster.read, raster.shape)
         else:
             image = raster.read(0, raster.shape[0]) if raster.is_plain else read_image(raster.name)
-            strips = [(0, whole.labels, whole.confidence) for whole in self.station.label([image])]
+            strips = [(0, whole.labels, whole.confidence) for whole in self.worker.label([image])]
         for top, labels, confidence in strips:
             empty = raster.without_data(top, top + len(labels))
-            tally.add(labels[~empty], confidence[~empty])
+            statistics.add(labels[~empty], confidence[~empty])
             yield top, np.where(empty, -1, labels)

@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 from pyscene.batch.jobs import Job, Outcome
-from pyscene.batch.station import Station
-from pyscene.batch.tasks import Order, Task, open_task
+from pyscene.batch.tasks import RunConfig, Task, open_task
+from pyscene.batch.worker import Worker
 from pyscene.data import read_image
 from pyscene.data.parallel import in_batches
 from pyscene.errors import InputError
@@ -16,14 +16,14 @@ from pyscene.files import describe
 _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # every later image would fail as well
 
 
-def label_batch(station: Station, order: Order, jobs: list[Job]) -> list[Outcome]:
+def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[Outcome]:
     """Write what is missing for each job. A fault in one leaves the others to be done."""
     tasks: dict[Job, Task] = {}
     errors: dict[Job, str] = {}
 
     @contextmanager
     def attempt(job: Job) -> Iterator[None]:
-        station.check()
+        worker.check()
         try:
             yield
         except (InputError, OSError) as error:
@@ -40,21 +40,21 @@ def label_batch(station: Station, order: Order, jobs: list[Job]) -> list[Outcome
         for task in group:
             with attempt(task.job):
                 images[task] = read_image(task.job.image)
-        for task, result in zip(images, station.label(list(images.values())), strict=True):
+        for task, result in zip(images, worker.label(list(images.values())), strict=True):
             with attempt(task.job):
                 task.finish(images[task], result)
 
     together = []
     for job in jobs:
         with attempt(job):
-            task = tasks[job] = open_task(job, order, station)
+            task = tasks[job] = open_task(job, config, worker)
             if task.joins_batch():
                 together.append(task)
-            elif not task.reused or order.overlay:
-                with station.turn(task.pixels):
+            elif not task.reused or config.overlay:
+                with worker.turn(task.pixels):
                     task.finish()
-    for group in in_batches(together, lambda task: task.pixels, station.together):
-        with station.turn(sum(task.pixels for task in group)):
+    for group in in_batches(together, lambda task: task.pixels, worker.together):
+        with worker.turn(sum(task.pixels for task in group)):
             label_together(group)
     return [
         tasks[job].outcome(errors.get(job)) if job in tasks else Outcome(job.image, errors[job])

@@ -10,8 +10,8 @@ from pyscene.cli.terminal import err, report, report_classes, report_facts
 from pyscene.data import Dataset
 from pyscene.data.names import plural
 from pyscene.data.opening import choose_split, read_dataset
-from pyscene.data.sheet import draw_dataset
-from pyscene.data.survey import Survey, survey
+from pyscene.data.validation import ValidationReport, validate
+from pyscene.visualization.contact_sheet import draw_dataset
 
 
 @options.reads_data
@@ -26,7 +26,7 @@ def check(
     options.check_picture_path(sheet)
     data = read_dataset(path, **reading)
     with err.status("Reading every image"):
-        found = survey(data)
+        found = validate(data)
     report_facts(_facts(data, found, reading["split"]))
     report()
     rows = [
@@ -45,7 +45,7 @@ def check(
         raise Exit(1)
 
 
-def _facts(data: Dataset, found: Survey, split: str | None) -> dict[str, str]:
+def _facts(data: Dataset, found: ValidationReport, split: str | None) -> dict[str, str]:
     share = found.unlabelled / max(found.unlabelled + found.pixels.sum(), 1)
     facts = {"Layout": data.layout, "Images": f"{len(found.readable):,}"}
     if data.splits and not split:

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from PIL import Image
 from typer import Argument, Option
 
-from pyscene.data.writers.overlay import QUALITY
 from pyscene.errors import InputError
+from pyscene.export.overlay import QUALITY
 from pyscene.files import atomic_write, check_writable
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder or a zip of labelled images.")]

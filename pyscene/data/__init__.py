@@ -3,21 +3,17 @@
 from pyscene.data.colors import Color, palette
 from pyscene.data.dataset import Dataset, Sample
 from pyscene.data.images import fingerprint, read_image
-from pyscene.data.masks import write_mask
 from pyscene.data.names import match_classes
 from pyscene.data.opening import as_dataset, open_dataset
-from pyscene.data.overlay import draw_overlay
 
 __all__ = [
     "Color",
     "Dataset",
     "Sample",
     "as_dataset",
-    "draw_overlay",
     "fingerprint",
     "match_classes",
     "open_dataset",
     "palette",
     "read_image",
-    "write_mask",
 ]

@@ -14,9 +14,9 @@ from pyscene.data.names import BACKGROUND, match_classes, plural
 from pyscene.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS
 from pyscene.data.source import Source
 from pyscene.data.splits import split_of
-from pyscene.data.survey import survey
 from pyscene.data.tables import as_table, parse_value
 from pyscene.data.tree import File, list_files, pictures
+from pyscene.data.validation import validate
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
@@ -76,7 +76,7 @@ def as_dataset(
     elif classes is not None and tuple(classes) != data.classes:
         raise InputError("a dataset has its classes already; give classes= to open_dataset")
     if purpose == "train" and len(data):
-        found = survey(data)
+        found = validate(data)
         _refuse(found.problems)
         if BACKGROUND in data.classes:
             share = found.shares[data.classes.index(BACKGROUND)]

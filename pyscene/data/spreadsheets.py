@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pyscene.data.seals import seal
+from pyscene.checksums import append_checksum
 
 ENDING = b'"\r\n'
 _FORMULA = r"'*[=+\-@\t\r]"  # what a spreadsheet would compute, unless an apostrophe comes first
@@ -19,7 +19,7 @@ def writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[obj
         table = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         table.writerow(map(_quoted, [*header, "seal"]))
         yield lambda cells: table.writerow(map(_quoted, [*cells, ""]))
-    seal(path, ENDING)
+    append_checksum(path, ENDING)
 
 
 def unquoted(cell: str) -> str:

@@ -9,11 +9,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pyscene.checksums import has_checksum
 from pyscene.data import spreadsheets
 from pyscene.data.colors import Color, from_hex, to_hex
 from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.names import IGNORE, tidy
-from pyscene.data.seals import is_sealed
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
@@ -121,7 +121,7 @@ def find_table(files: list[File]) -> Table | None:
 
 
 def _is_generated(file: File) -> bool:
-    return is_sealed(io.BytesIO(file.read_bytes(MAX_TABLE_BYTES)), spreadsheets.ENDING)
+    return has_checksum(io.BytesIO(file.read_bytes(MAX_TABLE_BYTES)), spreadsheets.ENDING)
 
 
 def read_table(file: File) -> Table:

@@ -1,6 +1,6 @@
 """Score a model against labelled images."""
 
-from pyscene.evaluation.running import evaluate
+from pyscene.evaluation.runner import evaluate
 from pyscene.evaluation.scores import ClassScore, Confusion, Scores
 
 __all__ = ["ClassScore", "Confusion", "Scores", "evaluate"]

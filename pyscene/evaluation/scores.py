@@ -10,7 +10,7 @@ from PIL import Image
 
 from pyscene.data import Color
 from pyscene.errors import InputError
-from pyscene.evaluation import drawing
+from pyscene.visualization import errors as drawing
 
 
 class ClassScore(NamedTuple):

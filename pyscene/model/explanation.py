@@ -55,9 +55,9 @@ class Explanation:
         A model holds no pixels. Give the ``data`` that it remembers (a dataset, a path or pairs)
         to see the photos; without it, each is shown by the labels of its remembered cells.
         """
-        from pyscene.model.ballot import draw_ballot
+        from pyscene.visualization.votes import draw_votes
 
-        return draw_ballot(self, self._photo, self._contents, data)
+        return draw_votes(self, self._photo, self._contents, data)
 
     def _repr_png_(self) -> bytes | None:
         return self.draw()._repr_png_()

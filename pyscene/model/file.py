@@ -13,12 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from pyscene.data import Color
-from pyscene.errors import InputError
-from pyscene.files import StrPath
-from pyscene.model.memory import Memory
-from pyscene.model.settings import Settings
-from pyscene.networks import (
+from pyscene.backbones import (
     NETWORKS,
     PRETRAINED,
     Backbone,
@@ -27,6 +22,11 @@ from pyscene.networks import (
     Metric,
     PretrainedEncoder,
 )
+from pyscene.data import Color
+from pyscene.errors import InputError
+from pyscene.files import StrPath
+from pyscene.model.memory import Memory
+from pyscene.model.settings import Settings
 from pyscene.tensorfile import read_tensors, select, write_tensors
 
 KIND = "pyscene model"

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Encoding
 from pyscene.model.bank import Bank
 from pyscene.model.file import Contents
 from pyscene.model.join import Join
 from pyscene.model.kin import find_kin
 from pyscene.model.scale import resize_image
-from pyscene.networks import Encoding
 
 BATCH_PIXELS = {"cpu": 2 * 256**2, "cuda": 128 * 256**2}
 

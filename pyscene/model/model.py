@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from pyscene.backbones import ContextNetwork
 from pyscene.data import Color, as_dataset
 from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
@@ -18,7 +19,6 @@ from pyscene.files import StrPath
 from pyscene.model.bands import windows
 from pyscene.model.file import Contents, digest, write_model
 from pyscene.model.labeller import Labeller, float32_inference
-from pyscene.model.panels import draw_maps
 from pyscene.model.photos import Photo, as_photo
 from pyscene.model.remembering import with_images
 from pyscene.model.result import Result
@@ -26,8 +26,8 @@ from pyscene.model.scale import resize_image, working_size
 from pyscene.model.settings import VOTE_SETTINGS, Settings
 from pyscene.model.sheets import Sheet, TiledSheet, WholeSheet
 from pyscene.model.tiled import Read, TiledImage
-from pyscene.networks import ContextNetwork
 from pyscene.ops.upsampling import upsample
+from pyscene.visualization.class_maps import draw_maps
 
 _preparing = threading.Lock()
 

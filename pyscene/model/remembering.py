@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.backbones import Encoder
 from pyscene.data import Dataset, fingerprint, match_classes, palette
 from pyscene.data.log import log
 from pyscene.devices import mixed_precision
@@ -14,7 +15,6 @@ from pyscene.model.file import Contents
 from pyscene.model.memory import Memory, cell_labels, concatenate, memorise, thin
 from pyscene.model.settings import Settings
 from pyscene.model.views import View, views_of
-from pyscene.networks import Encoder
 
 
 def remember(

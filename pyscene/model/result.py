@@ -8,12 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pyscene.data import draw_overlay, write_mask
+from pyscene.export.mask import write_mask
 from pyscene.files import StrPath
 from pyscene.model.bands import Pick
 from pyscene.model.explanation import Explanation, explain
 from pyscene.model.photos import Photo
 from pyscene.model.sheets import Sheet
+from pyscene.visualization.overlay import draw_overlay
 
 
 class Result:

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from pyscene.backbones import PRETRAINED
 from pyscene.checks import check_ranges
 from pyscene.errors import InputError
-from pyscene.networks import PRETRAINED
 
 VOTE_SETTINGS = (
     *("exemplars", "auxiliary", "rare", "neighbours", "alpha", "gamma"),
@@ -21,7 +21,7 @@ class Settings:
     """The defaults are the system of Shuai et al."""
 
     network: str
-    """A key of ``pyscene.networks.NETWORKS``, or ``PRETRAINED``."""
+    """A key of ``pyscene.backbones.NETWORKS``, or ``PRETRAINED``."""
     architecture: dict[str, Any]
     """That network's arguments."""
     short_side: int = 0

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Encoder
 from pyscene.model.settings import Settings
-from pyscene.networks import Encoder
 
 OVERLAP = 0.2
 """The share of a tile's side that it has in common with the next, when labelling."""

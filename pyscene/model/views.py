@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Encoder
 from pyscene.data import Sample
 from pyscene.model.scale import centres, resize_image, resize_labels, working_size
 from pyscene.model.settings import Settings
 from pyscene.model.tiles import Axis, padded
-from pyscene.networks import Encoder
 
 MAX_TILES = 16
 """Of one image. Those with its rarest classes come first."""

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyscene.backbones import CELL, ContextNetwork, Network
 from pyscene.devices import mixed_precision
-from pyscene.networks import CELL, ContextNetwork, Network
 from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe
 from pyscene.training.sampling import Batch, HybridSampler

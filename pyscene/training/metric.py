@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from pyscene import ops
+from pyscene.backbones import CELL, Branches, Metric, Network
+from pyscene.backbones.branches import describe
 from pyscene.devices import mixed_precision, move
 from pyscene.model.memory import cell_labels
 from pyscene.model.settings import Settings
-from pyscene.networks import CELL, Branches, Metric, Network
-from pyscene.networks.branches import describe
 from pyscene.training.optimizer import Descent
 from pyscene.training.recipe import Recipe
 from pyscene.training.scenes import Scenes, Spool

@@ -3,9 +3,9 @@
 import os
 from typing import Any, NamedTuple
 
+from pyscene.backbones import PRETRAINED
 from pyscene.errors import InputError
 from pyscene.model.settings import Settings
-from pyscene.networks import PRETRAINED
 from pyscene.training.pretrained import HeadRecipe
 from pyscene.training.recipe import Recipe
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.networks.base import Network
+from pyscene.backbones.base import Network
 from pyscene.training.recipe import Recipe
 from pyscene.training.scenes import Scenes
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Encoder
 from pyscene.data import Sample, fingerprint
 from pyscene.model.settings import Settings
 from pyscene.model.views import View, views_of
-from pyscene.networks import Encoder
 
 
 class Spool:

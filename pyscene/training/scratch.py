@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import torch
 
+from pyscene.backbones import CELL, NETWORKS, Branches, Network
 from pyscene.data import Dataset
 from pyscene.devices import move
 from pyscene.errors import InputError
@@ -14,7 +15,6 @@ from pyscene.model import Settings
 from pyscene.model.file import Contents
 from pyscene.model.memory import concatenate
 from pyscene.model.remembering import remember
-from pyscene.networks import CELL, NETWORKS, Branches, Network
 from pyscene.training.checkpoint import Checkpoint
 from pyscene.training.classifier import train_classifier
 from pyscene.training.metric import train_metric

@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from rich.console import Console
 
 import pyscene
-from pyscene.batch import label_files, progress, station, streams, tasks
+from pyscene.batch import label_files, local, progress, tasks, worker
 from pyscene.data.tables import as_table
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import bands, photo, write
@@ -216,18 +216,18 @@ def test_two_runs_share_a_folder(frames, out, model, clean):
 
 
 def test_the_iterator_works_only_a_little_ahead(frames, out, model, clean, threads, monkeypatch):
-    monkeypatch.setattr(streams, "BATCH_IMAGES", 2)
+    monkeypatch.setattr(local, "BATCH_IMAGES", 2)
     threads(1)
     outcomes = label_files(frames, out, model)
     next(outcomes)
     threading.Event().wait(0.5)
     outcomes.close()
-    assert 1 <= len(contents(out)) <= 2 * (streams.AHEAD + 1)
+    assert 1 <= len(contents(out)) <= 2 * (local.AHEAD + 1)
     assert contents(out).items() < clean.items()
 
 
 def test_editing_the_model_does_not_reach_a_run_under_way(frames, out, model, clean, monkeypatch):
-    monkeypatch.setattr(streams, "BATCH_IMAGES", 1)
+    monkeypatch.setattr(local, "BATCH_IMAGES", 1)
     for _ in label_files(frames, out, model):
         model.remove(list(model.fingerprints)[1:])
     assert contents(out) == clean
@@ -243,7 +243,7 @@ def test_threads_together_hold_a_bounded_number_of_pixels(frames, out, model, th
         inside.remove(threading.get_ident())
         return results
 
-    monkeypatch.setattr(station, "ROOM", 64 * 64)
+    monkeypatch.setattr(worker, "ROOM", 64 * 64)
     model.label = watched
     threads(4)
     assert len(made(label(frames, out, model))) == 60

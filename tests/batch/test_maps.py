@@ -11,7 +11,7 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 
 import pyscene
-from pyscene.batch import station, tasks
+from pyscene.batch import tasks, worker
 from pyscene.data import images, rasters
 from tests.batch.runs import contents, errors, label, made, rows, suffer
 from tests.data.make import write_map
@@ -63,8 +63,8 @@ def test_a_map_is_labelled_by_strips_as_it_would_be_whole(
 def test_a_vast_photo_gives_the_same_files_on_every_core(tmp_path, fixed_file, monkeypatch, kind):
     Image.fromarray(MOSAIC[:300]).save(path := tmp_path / "a.png")
     label(path, tmp_path / "whole", fixed_file, format=kind, overlay=True)
-    monkeypatch.setattr(station, "BATCH_PIXELS", 100)
-    monkeypatch.setattr(station.Station, "label", None)
+    monkeypatch.setattr(worker, "BATCH_PIXELS", 100)
+    monkeypatch.setattr(worker.Worker, "label", None)
     label(path, tmp_path / "strips", fixed_file, format=kind, overlay=True)
     assert contents(tmp_path / "strips") == contents(tmp_path / "whole")
 

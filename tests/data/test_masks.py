@@ -3,8 +3,9 @@ import pytest
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from pyscene.data import open_dataset, palette, write_mask
+from pyscene.data import open_dataset, palette
 from pyscene.errors import InputError
+from pyscene.export.mask import write_mask
 from tests.data.make import (
     BLACK,
     BLUE,

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pyscene
-from pyscene.networks import Backbone
+from pyscene.backbones import Backbone
 from pyscene.training.journal import Journal
 from pyscene.training.pretrained.folds import Folds
 from pyscene.training.pretrained.school import School

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from pyscene.backbones import Branches, PatchNetwork
 from pyscene.data import Sample
 from pyscene.model import Settings
-from pyscene.networks import Branches, PatchNetwork
 from pyscene.training.metric import nearest_others
 from pyscene.training.presets import LAYERS
 from pyscene.training.recipe import Recipe

@@ -1,7 +1,7 @@
 """The ADE20K scene parsing benchmark: 150 classes from id 1, and 0 for all else."""
 
 from pyscene.data.dataset import Dataset
-from pyscene.data.masks import Coding, coded_dataset
+from pyscene.data.masks import LabelMap, coded_dataset
 from pyscene.data.names import IGNORE
 from pyscene.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, under
 from pyscene.data.source import Source
@@ -23,4 +23,4 @@ def read(source: Source) -> Dataset | None:
         }
     void = [0, *(value for value in source.unlabelled if isinstance(value, int))]
     pairs = source.pair(source.images_under(IMAGE_FOLDERS), masks)
-    return coded_dataset(source, "ADE20K", pairs, Coding(names | dict.fromkeys(void, IGNORE)))
+    return coded_dataset(source, "ADE20K", pairs, LabelMap(names | dict.fromkeys(void, IGNORE)))

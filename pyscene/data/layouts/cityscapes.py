@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from pyscene.data.dataset import Dataset
-from pyscene.data.masks import Coding, coded_dataset
+from pyscene.data.masks import LabelMap, coded_dataset
 from pyscene.data.names import IGNORE
 from pyscene.data.pairing import IMAGE_FOLDERS, Named, name_within
 from pyscene.data.source import Source
@@ -46,7 +46,7 @@ def read(source: Source) -> Dataset | None:
     ids = range(len(CLASSES)) if "train" in ending else CLASSES
     names = {number: name for number, (name, _) in zip(ids, CLASSES.values(), strict=True)}
     void = [255] if "train" in ending else [i for i in (*range(34), 255) if i not in CLASSES]
-    coding = Coding(names | dict.fromkeys(void, IGNORE), dict(CLASSES.values()))
+    label_map = LabelMap(names | dict.fromkeys(void, IGNORE), dict(CLASSES.values()))
 
     images = source.images or [f for f in pictures(source.files) if "_leftimg8bit." in f.name]
     masks = [file for file in source.files if file.name.endswith(ending)]
@@ -58,12 +58,12 @@ def read(source: Source) -> Dataset | None:
     ]
     test = [pair for pair in pairs if "test" in pair.splits]
     with suppress(InputError):  # a bad mask is reported with the others, when it is read
-        if test and coding.read(test[0].mask, (0, 0)).max() < 0:
+        if test and label_map.read(test[0].mask, (0, 0)).max() < 0:
             source.notes.append(
                 f"the {len(test)} test frames are skipped: their labels are withheld"
             )
             pairs = [pair for pair in pairs if "test" not in pair.splits]
-    return coded_dataset(source, "Cityscapes", pairs, coding)
+    return coded_dataset(source, "Cityscapes", pairs, label_map)
 
 
 def _by_frame(files: list[File]) -> Named:

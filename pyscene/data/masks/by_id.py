@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyscene.data.masks.by_color import COLOR_TABLE
-from pyscene.data.masks.census import Census
+from pyscene.data.masks.statistics import MaskStatistics
 from pyscene.data.names import BACKGROUND, IGNORE, means_unlabelled
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
@@ -13,23 +13,23 @@ SMALL_ID = 32  # greys up to here look black, so they are ids and not colours th
 
 
 def name_ids(
-    census: Census, table: Table | None, source: Source, drawn: bool
+    stats: MaskStatistics, table: Table | None, source: Source, drawn: bool
 ) -> tuple[dict[int, str], set[int]]:
     """Each id's class, and the greys that are blends."""
-    if census.renumbered and not (table and table.has_ids and not table.colors):
+    if stats.renumbered and not (table and table.has_ids and not table.colors):
         raise InputError(
-            f"the masks' palettes disagree: {census.renumbered}. Say what counts with --classes: "
+            f"the masks' palettes disagree: {stats.renumbered}. Say what counts with --classes: "
             f"for colours, {COLOR_TABLE}; for ids, lines such as `1 sky`"
         )
     if any(isinstance(value, tuple) for value in source.unlabelled):
         raise InputError("these masks hold ids, so --unlabelled takes an id, not a colour")
     ignored = {value for value in source.unlabelled if isinstance(value, int)}
     listed = {row.id: row.name for row in table.rows if row.id is not None} if table else {}
-    blended = set() if 255 in ignored else _smoothed_greys(census) - listed.keys()
-    ids = sorted(census.ids.counts.keys() - blended)
-    if "bits" in census.kinds and not set(ids) <= {0, 255}:
+    blended = set() if 255 in ignored else _smoothed_greys(stats) - listed.keys()
+    ids = sorted(stats.ids.counts.keys() - blended)
+    if "bits" in stats.kinds and not set(ids) <= {0, 255}:
         raise InputError(
-            f"{census.kinds['bits']}: is a 1-bit mask among masks with more ids, so its class is "
+            f"{stats.kinds['bits']}: is a 1-bit mask among masks with more ids, so its class is "
             "unknown; save all the masks in one way"
         )
 
@@ -46,14 +46,14 @@ def name_ids(
     return dict(sorted(names.items())) | dict.fromkeys(sorted(ignored), IGNORE), blended
 
 
-def _smoothed_greys(census: Census) -> set[int]:
+def _smoothed_greys(stats: MaskStatistics) -> set[int]:
     """The greys on the edges of black and white masks."""
-    tally = census.ids
-    greys = tally.counts.keys() - {0, 255}
-    if "palette" in census.kinds or not tally.counts.keys() >= {0, 255}:
+    counts = stats.ids
+    greys = counts.counts.keys() - {0, 255}
+    if "palette" in stats.kinds or not counts.counts.keys() >= {0, 255}:
         return set()
     noise = 8 if 254 in greys else 0  # masks that were once JPEGs have patches of off-white
-    is_binary = all(value <= noise or value >= 255 - noise for value in tally.solid)
+    is_binary = all(value <= noise or value >= 255 - noise for value in counts.solid)
     return greys if is_binary and SMALL_ID < max(greys, default=0) < 255 else set()
 
 

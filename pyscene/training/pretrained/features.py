@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyscene import ops
+from pyscene.backbones import PretrainedEncoder
 from pyscene.data import Sample, fingerprint
 from pyscene.model.memory import cell_labels, thin
 from pyscene.model.scale import resize_image, resize_labels
 from pyscene.model.settings import Settings
 from pyscene.model.views import View, views_of
-from pyscene.networks import PretrainedEncoder
 from pyscene.tensorfile import select
 from pyscene.training.pretrained.recipe import HeadRecipe
 

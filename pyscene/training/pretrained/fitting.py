@@ -8,6 +8,7 @@ from contextlib import closing
 import numpy as np
 import torch
 
+from pyscene.backbones import Backbone, PretrainedEncoder
 from pyscene.data import Dataset, fingerprint
 from pyscene.data.dataset import Entry
 from pyscene.data.parallel import attempt_all
@@ -15,7 +16,6 @@ from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Settings
 from pyscene.model.file import Contents
-from pyscene.networks import Backbone, PretrainedEncoder
 from pyscene.training.journal import Journal
 from pyscene.training.pretrained.features import Extractor
 from pyscene.training.pretrained.folds import Folds

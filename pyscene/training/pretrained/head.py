@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.backbones.pretrained import DEPTHS, Head
 from pyscene.devices import has_bfloat16, mixed_precision
-from pyscene.networks.pretrained import DEPTHS, Head
 from pyscene.training.optimizer import Descent
 from pyscene.training.pretrained.features import Lessons
 from pyscene.training.pretrained.recipe import HeadRecipe

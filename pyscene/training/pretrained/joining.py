@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyscene.backbones import Encoding
 from pyscene.model.bank import Bank
 from pyscene.model.edges import refine
 from pyscene.model.join import Join
 from pyscene.model.kin import Kin
 from pyscene.model.settings import Settings
-from pyscene.networks import Encoding
 from pyscene.training.pretrained.features import by_cell
 
 SPREADS, SMOOTHINGS = (0, 0.5, 0.75, 0.9), (0, 0.25, 0.5, 0.75)

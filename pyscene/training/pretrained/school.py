@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.backbones.pretrained import DEPTHS
 from pyscene.model.bank import Bank
 from pyscene.model.kin import find_kin
 from pyscene.model.memory import Memory, concatenate, memorise
-from pyscene.networks.pretrained import DEPTHS
 from pyscene.training.journal import Journal
 from pyscene.training.pretrained.features import POINTS, Exam, Extractor, Keepsakes, Lessons, unpack
 from pyscene.training.pretrained.folds import Folds

@@ -1,0 +1,99 @@
+"""A whole run: plan, hand out, write down."""
+
+import copy
+import os
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from rich.console import Console
+
+from pyscene.batch.cluster import connect, on_cluster
+from pyscene.batch.jobs import Job, Outcome, chosen, plan
+from pyscene.batch.local import on_threads
+from pyscene.batch.progress import ProgressDisplay
+from pyscene.batch.summaries import summarise
+from pyscene.batch.tasks import RunConfig
+from pyscene.errors import InputError
+from pyscene.files import StrPath, check_writable, claim, sweep
+
+if TYPE_CHECKING:
+    from pyscene.model import Model
+
+Format = Literal["png", "cvat", "coco", "labelme"]
+
+
+def label_files(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    model: "StrPath | Model" = "outdoor",
+    *,
+    only: Iterable[StrPath] | None = None,
+    format: Format = "png",
+    overlay: bool = False,
+    device: str | None = None,
+    scheduler: Any = None,
+    progress: bool | Console = True,
+) -> Generator[Outcome, None, None]:
+    """Label images into a folder, as ``pyscene label`` does, and yield what came of each.
+
+    The work goes on while you iterate, a bounded way ahead. Outputs that are up to date are reused.
+    A bad file gives an outcome with an ``error``, and the rest are done. The tables are written
+    when the iteration ends.
+
+    Args:
+        inputs: Images, or folders that are searched with their subfolders.
+        model: A bundled name, a path or a model.
+        only: The paths of those among the inputs' images to label, such as ``suggest`` gives.
+        overlay: Whether to write ``NAME.overlay.jpg`` too.
+        device: Where a model that is given by name or path computes; on a cluster, any model.
+        scheduler: A Dask scheduler's address, a cluster or a client. Its workers do the work.
+        progress: Whether to show progress on standard error, or a console to show it on.
+
+    Example:
+        >>> for outcome in pyscene.label_files("frames/", "out/"):  # doctest: +SKIP
+        ...     print(outcome.image, outcome.error or outcome.shares.get("sky", 0))
+    """
+    if format not in get_args(Format):
+        raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
+    folder, problems = Path(output), dict[Path, str]()
+    paths = map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    jobs = plan(paths, folder, problems)
+    if only is not None:
+        jobs = chosen(jobs, map(Path, only), problems)
+    refused = [Outcome(path, message) for path, message in problems.items()]
+    if not jobs:
+        yield from refused
+        return
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file; name a folder for the results")
+    check_writable(folder / "images.csv")
+    display = ProgressDisplay(Console(stderr=True) if progress is True else progress or None)
+
+    with ExitStack() as stack:
+        client = None if scheduler is None else stack.enter_context(connect(scheduler))
+        if isinstance(model, str | os.PathLike):
+            from pyscene.model import load
+
+            model = load(model, "cpu" if client else device)
+        model = copy.copy(model)  # the caller may edit theirs between two outcomes
+        config = RunConfig(
+            folder, format, overlay, model.digest, stack.enter_context(claim(folder))
+        )
+        stack.enter_context(display.shown())
+        advance = stack.enter_context(display.counting("Labelling", len(jobs), "images"))
+        if client:
+            stack.callback(sweep, folder, config.owner)  # the model's copy; what dead workers left
+            work = on_cluster(client, model, device, config, jobs)
+        else:
+            work = on_threads(model, config, jobs, display)
+        stack.enter_context(closing(work))
+
+        def outcomes() -> Iterator[tuple[Job | None, Outcome]]:
+            yield from ((None, outcome) for outcome in refused)
+            for job, outcome in zip(jobs, work, strict=True):
+                advance(1)
+                yield job, outcome
+
+        yield from summarise(config, model.classes, model.colors, outcomes())

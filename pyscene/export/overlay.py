@@ -1,0 +1,24 @@
+"""An overlay as a JPEG file, with a record in its comment and a seal after the picture."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pyscene.checksums import append_checksum, file_has_checksum
+from pyscene.export.overwrite import Record
+
+QUALITY: dict[str, Any] = {"quality": 92, "subsampling": 0}
+
+
+def save(path: Path, picture: Image.Image, record: Record) -> None:
+    picture.save(path, "JPEG", comment=json.dumps(record), **QUALITY)
+    append_checksum(path)
+
+
+def inspect(path: Path) -> Record | None:
+    if not file_has_checksum(path):
+        return None
+    with Image.open(path) as picture:
+        return json.loads(picture.info["comment"])

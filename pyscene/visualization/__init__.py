@@ -1,0 +1,1 @@
+"""Pictures of labels, datasets, errors and votes."""
