@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
 from pyscene.checksums import append_checksum, file_has_checksum
 from pyscene.data.colors import Color
@@ -24,6 +23,8 @@ def writer(
     path: Path, classes: Sequence[str], colors: Sequence[Color]
 ) -> Iterator[Callable[[Path, str, np.ndarray], None]]:
     """Yield a function of an image, its name and its labels. Masks go straight to the file."""
+    from pycocotools import mask as rle
+
     images: list[dict[str, Any]] = []
     numbers = itertools.count(1)
 

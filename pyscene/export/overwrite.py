@@ -20,13 +20,13 @@ def read_record(path: Path, inspect: Inspect) -> Record:
     if not path.is_file() or (record := inspect(path)) is None:
         raise InputError(
             f"{path}: is kept, because pyscene did not write it or it was changed since; "
-            "move it, or choose another output folder"
+            "move it, or choose another output"
         )
     return record
 
 
 @contextmanager
-def replacing(path: Path, inspect: Inspect, owner: str) -> Iterator[Path]:
+def replacing(path: Path, inspect: Inspect, owner: str = "") -> Iterator[Path]:
     """An `atomic_write` that looks at the old file last of all, since the block may take hours."""
     with atomic_write(path, owner) as temporary:
         yield temporary
