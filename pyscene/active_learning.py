@@ -28,9 +28,9 @@ from pyscene.devices import Device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Model, load
-from pyscene.model.bank import Bank
-from pyscene.model.labeller import Labeller, float32_inference
+from pyscene.model.bank import MemoryBank
 from pyscene.model.photos import as_photo
+from pyscene.model.segmenter import Segmenter, float32_inference
 from pyscene.model.views import views_of
 
 DOUBTED, OTHERS = 48, 48
@@ -88,7 +88,7 @@ def suggest(
             raise InputError(f"{folder}: holds no pictures")
     images = list(images)
     model = model if isinstance(model, Model) else load(model, device)
-    labeller, seen = model._labeller(model.device), set(model.fingerprints.values())
+    segmenter, seen = model._labeller(model.device), set(model.fingerprints.values())
 
     def candidates() -> Iterator[Candidate]:
         console = Console(stderr=True)
@@ -103,19 +103,19 @@ def suggest(
                 continue
             if (key := fingerprint(pixels)) not in seen:
                 seen.add(key)
-                yield _candidate(labeller, index, pixels)
+                yield _candidate(segmenter, index, pixels)
 
     with float32_inference(model.device):
         shortlist = heapq.nlargest(max(SHORTLIST, n), candidates(), key=lambda one: one.promise)
-        return [images[index] for index in _pick(shortlist, labeller.bank, n)]
+        return [images[index] for index in _pick(shortlist, segmenter.bank, n)]
 
 
-def _candidate(labeller: Labeller, index: int, pixels: np.ndarray) -> Candidate:
-    settings, bank, parts = labeller.settings, labeller.bank, []
+def _candidate(segmenter: Segmenter, index: int, pixels: np.ndarray) -> Candidate:
+    settings, bank, parts = segmenter.settings, segmenter.bank, []
     everywhere = Sample("", pixels, np.zeros(pixels.shape[:2], np.int16))
-    for view in views_of(everywhere, settings, labeller.encoder):
-        encoding = labeller.encoder.encode(view.image[None].to(labeller.device), settings.levels)
-        grids = encoding.embeddings, labeller.believe(encoding).joined
+    for view in views_of(everywhere, settings, segmenter.encoder):
+        encoding = segmenter.encoder.encode(view.image[None].to(segmenter.device), settings.levels)
+        grids = encoding.embeddings, segmenter.believe(encoding).joined
         parts.append((*(grid[0].flatten(1).T for grid in grids), encoding.descriptors))
     cells, beliefs, descriptors = map(torch.cat, zip(*parts, strict=True))
 
@@ -133,7 +133,7 @@ def _candidate(labeller: Labeller, index: int, pixels: np.ndarray) -> Candidate:
     return Candidate(promise, index, F.normalize(cells), beliefs[doubted], doubt, descriptor)
 
 
-def _pick(candidates: list[Candidate], bank: Bank, count: int) -> list[int]:
+def _pick(candidates: list[Candidate], bank: MemoryBank, count: int) -> list[int]:
     if not candidates:
         return []
     offers = torch.stack([_evidence(one.cells) for one in candidates])
@@ -161,7 +161,7 @@ def _evidence(cells: Tensor) -> Tensor:
     return cells * (WORTH / len(cells) / alike.sqrt()).sqrt()
 
 
-def _precision(bank: Bank) -> Tensor:
+def _precision(bank: MemoryBank) -> Tensor:
     """What the remembered images have taught, D×D."""
     precision = PRIOR * torch.eye(bank.keys.shape[1], device=bank.keys.device)
     for start, stop in bank.spans.tolist():

@@ -1,4 +1,4 @@
-"""What every network offers the labeller: a grid of features, one for each cell of an image."""
+"""What every network offers the segmenter: a grid of features, one for each cell of an image."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""What the labeller asks of any network, trained from scratch or pretrained."""
+"""What the segmenter asks of any network, trained from scratch or pretrained."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Encoding(NamedTuple):
     """B×D×rows×columns: the queries and keys of the vote."""
     descriptors: Tensor
     """B×E at unit length, by which similar images are found."""
-    traits: Tensor | None = None
+    affinity: Tensor | None = None
     """B×cells×T. Two cells of one image that are about 1 apart here tend to share a class."""
 
 

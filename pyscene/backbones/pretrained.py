@@ -19,7 +19,7 @@ Early layers know colour and edges. With few images they overfit, so they count 
 SCENE_SIZE = 32
 """How many of the metric's dimensions, the first ones, go into an image's descriptor."""
 TEXTURE, MEANING = 2.3, 1.7
-"""The lengths of the first and the last layer's features among a cell's traits."""
+"""The lengths of the first and the last layer's features among a cell's affinity."""
 TINT, REACH = 60.0, 6.0
 """The differences in colour, of 255, and in place, in cells, that count as 1 among them."""
 
@@ -78,8 +78,8 @@ class PretrainedEncoder(Encoder):
             part(features).permute(0, 3, 1, 2) for part in (self.head, self.metric)
         )
         pooled = ops.pyramid_pool(projected, levels).unflatten(1, (-1, projected.shape[1]))
-        traits = _traits(features, images)
-        return Encoding(scores, F.normalize(projected), self.describe(pooled), traits)
+        affinity = _traits(features, images)
+        return Encoding(scores, F.normalize(projected), self.describe(pooled), affinity)
 
     def ready(self, device: torch.device) -> "PretrainedEncoder":
         self.backbone.on(device)

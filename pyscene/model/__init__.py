@@ -1,4 +1,4 @@
-"""The labeller, its memory, its result and its file."""
+"""The segmenter, its memory, its result and its file."""
 
 from pyscene.model.explanation import Explanation
 from pyscene.model.model import Model

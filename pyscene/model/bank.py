@@ -7,11 +7,11 @@ from torch import Tensor
 
 from pyscene import ops
 from pyscene.model.memory import PLACE_RANGE, Memory
-from pyscene.model.scale import centres
+from pyscene.model.resize import centres
 from pyscene.model.settings import Settings
 
 
-class Bank:
+class MemoryBank:
     """Every step has a fixed shape, so a GPU never waits for the host."""
 
     def __init__(

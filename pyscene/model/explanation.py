@@ -12,13 +12,13 @@ from torch import Tensor
 
 from pyscene import ops
 from pyscene.errors import InputError
-from pyscene.model.bands import HALO
-from pyscene.model.edges import refine
-from pyscene.model.file import Contents
-from pyscene.model.labeller import Labeller, float32_inference
+from pyscene.model.bilateral import refine
 from pyscene.model.memory import PLACE_RANGE
-from pyscene.model.scale import centres
-from pyscene.model.sheets import Sheet
+from pyscene.model.probability_map import ProbabilityMap
+from pyscene.model.resize import centres
+from pyscene.model.segmenter import Segmenter, float32_inference
+from pyscene.model.serialization import ModelState
+from pyscene.model.strips import HALO
 
 
 class Vote(NamedTuple):
@@ -39,7 +39,7 @@ class Explanation:
     votes: list[Vote] = field(repr=False)
     """The heaviest first."""
     _photo: Tensor = field(repr=False, compare=False)
-    _contents: Contents = field(repr=False, compare=False)
+    _contents: ModelState = field(repr=False, compare=False)
 
     @property
     def images(self) -> dict[str, float]:
@@ -63,13 +63,15 @@ class Explanation:
         return self.draw()._repr_png_()
 
 
-def explain(sheet: Sheet, photo: Tensor, labels: Any, row: int, column: int) -> Explanation:
+def explain(
+    sheet: ProbabilityMap, photo: Tensor, labels: Any, row: int, column: int
+) -> Explanation:
     row, column, (height, width) = operator.index(row), operator.index(column), labels.shape
     if not (0 <= row < height and 0 <= column < width):
         raise InputError(
             f"Row {row}, column {column} is outside the {height} rows and {width} columns."
         )
-    contents, weights = sheet.labeller.contents, Counter[int]()
+    contents, weights = sheet.segmenter.contents, Counter[int]()
     rows, columns, shares = _cells_behind(sheet, row, column)
     for image, top, left, say in sheet.pieces(rows, columns) if contents.memory.names else ():
         inside = {
@@ -78,7 +80,7 @@ def explain(sheet: Sheet, photo: Tensor, labels: Any, row: int, column: int) -> 
             if 0 <= y - top < say.shape[0] and 0 <= x - left < say.shape[1]
         }
         if inside:
-            for key, weight in _voters(sheet.labeller, image, inside):
+            for key, weight in _voters(sheet.segmenter, image, inside):
                 weights[key] += weight  # type: ignore[assignment]
 
     memory, keys = contents.memory, torch.tensor([key for key, _ in weights.most_common()]).long()
@@ -95,7 +97,7 @@ def explain(sheet: Sheet, photo: Tensor, labels: Any, row: int, column: int) -> 
 
 
 def _cells_behind(
-    sheet: Sheet, row: int, column: int
+    sheet: ProbabilityMap, row: int, column: int
 ) -> tuple[range, range, dict[tuple[int, int], float]]:
     """The cells whose beliefs are blended into a pixel's, and the share of each.
 
@@ -109,7 +111,7 @@ def _cells_behind(
     )
     guide = None
     if guides := [band.guide for band in sheet.bands if band.guide is not None]:
-        side = sheet.labeller.settings.edges
+        side = sheet.segmenter.settings.edges
         guide = torch.cat(
             [part[..., columns.start * side : columns.stop * side] for part in guides], 1
         )
@@ -125,24 +127,24 @@ def _cells_behind(
 
 
 def _voters(
-    labeller: Labeller, image: Tensor, shares: dict[tuple[int, int], float]
+    segmenter: Segmenter, image: Tensor, shares: dict[tuple[int, int], float]
 ) -> list[tuple[int, float]]:
     """The neighbours of some cells of an image, with weights that add up to each cell's share."""
-    bank, join, settings = labeller.bank, labeller.join, labeller.settings
-    rows, columns = torch.tensor(list(shares), device=labeller.device).T
-    with float32_inference(labeller.device):
-        _, embeddings, descriptors, _ = labeller.encoder.encode(image[None], settings.levels)
+    bank, join, settings = segmenter.bank, segmenter.join, segmenter.settings
+    rows, columns = torch.tensor(list(shares), device=segmenter.device).T
+    with float32_inference(segmenter.device):
+        _, embeddings, descriptors, _ = segmenter.encoder.encode(image[None], settings.levels)
         ranges = bank.candidates(bank.retrieve(descriptors))[0].tolist()
         candidates = torch.tensor(sorted(key for span in ranges for key in range(*span)))
-        candidates, queries = candidates.to(labeller.device), embeddings[0, :, rows, columns].T
+        candidates, queries = candidates.to(segmenter.device), embeddings[0, :, rows, columns].T
         distances, nearest = ops.knn(queries, bank.keys[candidates], settings.neighbours)
         keys = candidates[nearest]
-        apart = bank.heights[keys] - centres(embeddings.shape[2], labeller.device)[rows, None]
+        apart = bank.heights[keys] - centres(embeddings.shape[2], segmenter.device)[rows, None]
         weights = (-settings.alpha * distances - settings.gamma * apart.abs()).softmax(dim=1)
 
         # The join rescales each class's votes as a whole.
-        labels = bank.labels[keys].long() % labeller.num_classes
-        votes = weights.new_zeros(len(keys), labeller.num_classes).scatter_add_(1, labels, weights)
+        labels = bank.labels[keys].long() % segmenter.num_classes
+        votes = weights.new_zeros(len(keys), segmenter.num_classes).scatter_add_(1, labels, weights)
         belief = join(votes[..., None, None], votes[..., None, None])[0].flatten(1)
         weights *= (belief / votes).nan_to_num(0).gather(1, labels)
         weights *= weights.new_tensor(list(shares.values()))[:, None]

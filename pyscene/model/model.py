@@ -16,15 +16,15 @@ from pyscene.data import Color, as_dataset
 from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
-from pyscene.model.bands import windows
-from pyscene.model.file import Contents, digest, write_model
-from pyscene.model.labeller import Labeller, float32_inference
+from pyscene.model.editing_memory import with_images
 from pyscene.model.photos import Photo, as_photo
-from pyscene.model.remembering import with_images
+from pyscene.model.probability_map import ProbabilityMap, SceneMap, TiledMap
+from pyscene.model.resize import resize_image, working_size
 from pyscene.model.result import Result
-from pyscene.model.scale import resize_image, working_size
+from pyscene.model.segmenter import Segmenter, float32_inference
+from pyscene.model.serialization import ModelState, digest, write_model
 from pyscene.model.settings import VOTE_SETTINGS, Settings
-from pyscene.model.sheets import Sheet, TiledSheet, WholeSheet
+from pyscene.model.strips import windows
 from pyscene.model.tiled import Read, TiledImage
 from pyscene.ops.upsampling import upsample
 from pyscene.visualization.class_maps import draw_maps
@@ -35,7 +35,7 @@ _preparing = threading.Lock()
 class Model:
     """Made by ``pyscene.fit`` or ``pyscene.load``."""
 
-    def __init__(self, contents: Contents, device: Device = None) -> None:
+    def __init__(self, contents: ModelState, device: Device = None) -> None:
         self.device = choose_device(device)
         self._digest = ""
         self._hold(contents)
@@ -170,17 +170,17 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {len(self.classes)} classes, {len(self.fingerprints)} remembered images>"
 
-    def _hold(self, contents: Contents) -> None:
+    def _hold(self, contents: ModelState) -> None:
         self._contents, self._digest = contents, ""
-        self._labellers: dict[torch.device, Labeller] = {}
+        self._labellers: dict[torch.device, Segmenter] = {}
 
-    def _labeller(self, device: torch.device) -> Labeller:
+    def _labeller(self, device: torch.device) -> Segmenter:
         with _preparing:
             if device not in self._labellers:
-                self._labellers[device] = Labeller(self._contents, device)
+                self._labellers[device] = Segmenter(self._contents, device)
             return self._labellers[device]
 
-    def _labeller_for(self, photo: Photo, device: Device) -> Labeller:
+    def _labeller_for(self, photo: Photo, device: Device) -> Segmenter:
         if device is not None:
             return self._labeller(choose_device(device))
         return self._labeller(photo.pixels.device if photo.pixels.is_cuda else self.device)
@@ -190,32 +190,32 @@ class Model:
         side = round(min(shape) * self.settings.scale) or self.settings.short_side
         return working_size(shape, side, encoder.multiple, encoder.max_aspect)
 
-    def _sheets(self, photos: list[Photo], device: Device) -> Iterator[tuple[int, Sheet]]:
+    def _sheets(self, photos: list[Photo], device: Device) -> Iterator[tuple[int, ProbabilityMap]]:
         """Each photo's index and beliefs. Those that share a working size are batched."""
         groups = defaultdict(list)
         for index, photo in enumerate(photos):
-            labeller = self._labeller_for(photo, device)
+            segmenter = self._labeller_for(photo, device)
             if self.settings.scale:
-                yield index, TiledSheet(labeller, photo.pixels)
+                yield index, TiledMap(segmenter, photo.pixels)
             else:
-                groups[labeller, self._working_size(photo)].append(index)
-        for (labeller, size), members in groups.items():
-            step, mode = labeller.batch_size(*size), labeller.encoder.resampling
+                groups[segmenter, self._working_size(photo)].append(index)
+        for (segmenter, size), members in groups.items():
+            step, mode = segmenter.batch_size(*size), segmenter.encoder.resampling
             for start in range(0, len(members), step):
                 batch = {index: photos[index].pixels for index in members[start : start + step]}
                 images = [
-                    resize_image(one, size, mode).to(labeller.device) for one in batch.values()
+                    resize_image(one, size, mode).to(segmenter.device) for one in batch.values()
                 ]
-                beliefs = labeller(torch.stack(images))
+                beliefs = segmenter(torch.stack(images))
                 for (index, pixels), *parts in zip(batch.items(), images, *beliefs, strict=True):
-                    yield index, WholeSheet(labeller, (pixels.shape[1], pixels.shape[2]), *parts)
+                    yield index, SceneMap(segmenter, (pixels.shape[1], pixels.shape[2]), *parts)
 
     def _context(self, photo: Photo) -> torch.Tensor:
-        labeller = self._labeller_for(photo, None)
-        network = getattr(labeller.encoder, "network", None)
+        segmenter = self._labeller_for(photo, None)
+        network = getattr(segmenter.encoder, "network", None)
         if not isinstance(network, ContextNetwork) or network.stages.learner is None:
             raise InputError('This model has no context learner. Fit one with preset="context".')
-        image = resize_image(photo.pixels, self._working_size(photo)).to(labeller.device)
-        with float32_inference(labeller.device):
+        image = resize_image(photo.pixels, self._working_size(photo)).to(segmenter.device)
+        with float32_inference(segmenter.device):
             maps = network.context_maps(image[None])[0]
         return F.pad(maps, (0, 0, 0, 0, 0, len(self.classes) - len(maps)))

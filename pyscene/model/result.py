@@ -10,10 +10,10 @@ from torch import Tensor
 
 from pyscene.export.mask import write_mask
 from pyscene.files import StrPath
-from pyscene.model.bands import Pick
 from pyscene.model.explanation import Explanation, explain
 from pyscene.model.photos import Photo
-from pyscene.model.sheets import Sheet
+from pyscene.model.probability_map import ProbabilityMap
+from pyscene.model.strips import Pick
 from pyscene.visualization.overlay import draw_overlay
 
 
@@ -29,9 +29,12 @@ class Result:
         colors: An RGB triple for each class.
     """
 
-    def __init__(self, photo: Photo, sheet: Sheet) -> None:
+    def __init__(self, photo: Photo, sheet: ProbabilityMap) -> None:
         self._photo, self._sheet = photo, sheet
-        self.classes, self.colors = sheet.labeller.contents.classes, sheet.labeller.contents.colors
+        self.classes, self.colors = (
+            sheet.segmenter.contents.classes,
+            sheet.segmenter.contents.colors,
+        )
         strips = [window.decide() for window in sheet.windows(lambda band: band.joined)]
         self.labels, self.confidence = (self._whole(part) for part in zip(*strips, strict=True))
 
@@ -53,7 +56,7 @@ class Result:
     @cached_property
     def exemplars(self) -> list[str]:
         """The names of the remembered images that were consulted, nearest first."""
-        names = self._sheet.labeller.contents.memory.names
+        names = self._sheet.segmenter.contents.memory.names
         return [names[index] for index in self._sheet.exemplars()]
 
     def explain(self, row: int, column: int) -> Explanation:

@@ -9,8 +9,8 @@ from typing import Any
 from pyscene.devices import Device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
-from pyscene.model.file import BUNDLED_FOLDER, read_model
 from pyscene.model.model import Model
+from pyscene.model.serialization import BUNDLED_FOLDER, read_model
 
 BUNDLED = ("outdoor", "outdoor-dinov2")
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyscene.model.bands import Band, cut
-from pyscene.model.labeller import Labeller
-from pyscene.model.scale import resize_image
-from pyscene.model.tiles import OVERLAP, Axis, padded
+from pyscene.model.resize import resize_image
+from pyscene.model.segmenter import Segmenter
+from pyscene.model.strips import Strip, cut
+from pyscene.model.tiles import OVERLAP, TileGrid, padded
 
 Read = Callable[[int, int], np.ndarray]
 """Gives the image's rows from the first argument to before the second, as rows×W×3 bytes."""
@@ -21,31 +21,31 @@ BAND_VALUES = 1 << 20
 class TiledImage:
     def __init__(
         self,
-        labeller: Labeller,
+        segmenter: Segmenter,
         read: Read,
         shape: tuple[int, int],
         shift: tuple[int, int] = (0, 0),
     ) -> None:
-        self.labeller, self.read = labeller, read
+        self.segmenter, self.read = segmenter, read
         self.down, self.across = (
-            Axis(pixels, labeller.settings, labeller.encoder, OVERLAP, moved)
+            TileGrid(pixels, segmenter.settings, segmenter.encoder, OVERLAP, moved)
             for pixels, moved in zip(shape, shift, strict=True)
         )
         self.exemplars: dict[int, int] = {}
         """The images that have been consulted, each with its best rank for any tile."""
 
-    def bands(self) -> Iterator[Band]:
-        down, across, device = self.down, self.across, self.labeller.device
-        shape = 3, self.labeller.num_classes, down.length, across.cells
+    def bands(self) -> Iterator[Strip]:
+        down, across, device = self.down, self.across, self.segmenter.device
+        shape = 3, self.segmenter.num_classes, down.length, across.cells
         beliefs = torch.zeros(shape, device=device)
         height = max(BAND_VALUES // (shape[1] * across.cells), 2)
         nexts = [*down.starts[1:], down.cells]
-        for top, next_top, feather in zip(down.starts, nexts, down.feathers(), strict=True):
+        for top, next_top, feather in zip(down.starts, nexts, down.blend_weights(), strict=True):
             strip = self.strip(top)
             self._add(beliefs, strip, feather)
             done = next_top - top
-            guide = self.labeller.guide(strip[:, : done * down.step], (done, across.cells))
-            band = Band._make([*beliefs[:, :, :done].clamp(0, 1), guide])
+            guide = self.segmenter.guide(strip[:, : done * down.step], (done, across.cells))
+            band = Strip._make([*beliefs[:, :, :done].clamp(0, 1), guide])
             yield from (cut(band, slice(row, row + height)) for row in range(0, done, height))
             beliefs = beliefs.roll(-done, dims=2)
             beliefs[:, :, -done:] = 0
@@ -59,18 +59,18 @@ class TiledImage:
 
     def tile(self, strip: Tensor, left: int) -> Tensor:
         """One tile of a strip, at the working scale."""
-        encoder, step = self.labeller.encoder, self.across.step
+        encoder, step = self.segmenter.encoder, self.across.step
         pixels = strip[:, :, left * step : (left + self.across.length) * step]
         size = self.down.length * encoder.cell, self.across.length * encoder.cell
-        return resize_image(pixels, size, encoder.resampling).to(self.labeller.device)
+        return resize_image(pixels, size, encoder.resampling).to(self.segmenter.device)
 
     def _add(self, beliefs: Tensor, strip: Tensor, feather: Tensor) -> None:
-        across, cell = self.across, self.labeller.encoder.cell
-        says = (feather[:, None] * across.feathers()[:, None]).to(beliefs.device)
-        step = self.labeller.batch_size(self.down.length * cell, across.length * cell)
+        across, cell = self.across, self.segmenter.encoder.cell
+        says = (feather[:, None] * across.blend_weights()[:, None]).to(beliefs.device)
+        step = self.segmenter.batch_size(self.down.length * cell, across.length * cell)
         for start in range(0, len(across.starts), step):
             lefts = across.starts[start : start + step]
-            *parts, exemplars = self.labeller(torch.stack([self.tile(strip, x) for x in lefts]))
+            *parts, exemplars = self.segmenter(torch.stack([self.tile(strip, x) for x in lefts]))
             for left, tile, say in zip(lefts, torch.stack(parts, 1), says[start:], strict=False):
                 beliefs[..., left : left + across.length] += tile * say
             for nearest in exemplars.tolist():

@@ -16,7 +16,7 @@ def cell_step(scale: float, cell: int) -> int:
     return max(round(cell / scale), 1)
 
 
-class Axis:
+class TileGrid:
     """Tiles along one side of an image, in cells. The image's border is repeated to fill them."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Axis:
         centres = (torch.arange(start, start + self.length) + 0.5) * self.step - self.before
         return (centres / self.pixels).clamp_(0, 1)
 
-    def feathers(self) -> Tensor:
+    def blend_weights(self) -> Tensor:
         """Tiles×length: each tile's say on its cells. It fades at the rim, so no seam shows."""
         rising = torch.arange(self.length) + 0.5
         ramp = rising.minimum(rising.flip(0)).clamp_max(max(OVERLAP * self.length, 1))

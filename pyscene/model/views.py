@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pyscene.backbones import Encoder
 from pyscene.data import Sample
-from pyscene.model.scale import centres, resize_image, resize_labels, working_size
+from pyscene.model.resize import centres, resize_image, resize_labels, working_size
 from pyscene.model.settings import Settings
-from pyscene.model.tiles import Axis, padded
+from pyscene.model.tiles import TileGrid, padded
 
 MAX_TILES = 16
 """Of one image. Those with its rarest classes come first."""
@@ -48,7 +48,7 @@ def views_of(
         )
         return [view(sample.image, sample.labels, *(centres(s // encoder.cell) for s in size))]
 
-    down, across = (Axis(side, settings, encoder) for side in sample.labels.shape)
+    down, across = (TileGrid(side, settings, encoder) for side in sample.labels.shape)
     corners = [(top, left) for top in down.starts for left in across.starts]
     masks = [sample.labels[down.inside(top)[0], across.inside(left)[0]] for top, left in corners]
     views = []

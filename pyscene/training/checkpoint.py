@@ -15,7 +15,7 @@ VERSION = 1
 
 
 @dataclass
-class Mark:
+class StageState:
     """How far a stage has come."""
 
     key: str
@@ -36,17 +36,17 @@ class Checkpoint:
 
     def __init__(self, path: StrPath | None) -> None:
         self.path = None if path is None else Path(path)
-        self.marks: dict[str, Mark] = {}
+        self.marks: dict[str, StageState] = {}
         self._begun: list[str] = []
         self._tensors: dict[str, Tensor] = {}
         if self.path and self.path.exists():
             self._tensors, header = read_tensors(self.path, KIND, VERSION)
-            self.marks = {stage: Mark(**mark) for stage, mark in json.loads(header).items()}
+            self.marks = {stage: StageState(**mark) for stage, mark in json.loads(header).items()}
 
-    def mark(self, stage: str, key: str) -> Mark:
+    def mark(self, stage: str, key: str) -> StageState:
         """The mark of the fit's next stage. Every fit goes through its stages in one order."""
         self._begun.append(stage)
-        mark = self.marks.setdefault(stage, Mark(key))
+        mark = self.marks.setdefault(stage, StageState(key))
         if mark.key != key or list(self.marks)[: len(self._begun)] != self._begun:
             raise other_fit(self.path)
         return mark

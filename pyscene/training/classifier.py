@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from pyscene.backbones import CELL, ContextNetwork, Network
 from pyscene.devices import mixed_precision
-from pyscene.training.optimizer import Descent
-from pyscene.training.recipe import Recipe
+from pyscene.training.config import TrainConfig
+from pyscene.training.optimizer import OptimizerConfig
 from pyscene.training.sampling import Batch, HybridSampler
 from pyscene.training.scenes import Scenes
 from pyscene.training.trainer import Stage, Trainer
@@ -21,13 +21,17 @@ CONTEXT_SHARES = (0.2, 0.5, 0.3)
 """How the three stages divide the steps that a plain network gets."""
 
 
-def train_classifier(network: Network, scenes: Scenes, recipe: Recipe, trainer: Trainer) -> None:
+def train_classifier(
+    network: Network, scenes: Scenes, recipe: TrainConfig, trainer: Trainer
+) -> None:
     sampler = HybridSampler(scenes, network, recipe)
     losses = Losses(network, sampler, trainer.device)
     patches = recipe.epoch_patches or scenes.area / CELL**2
     per_step = recipe.batch_size * (sampler.crop // CELL) ** 2
     steps = recipe.epochs * max(math.ceil(patches / per_step), MIN_EPOCH_STEPS)
-    descent = Descent(recipe.optimizer, recipe.schedule, recipe.learning_rate, recipe.weight_decay)
+    descent = OptimizerConfig(
+        recipe.optimizer, recipe.schedule, recipe.learning_rate, recipe.weight_decay
+    )
     whole = Stage("Classifier", steps, descent, network, network.classifier, losses.plain)
 
     stages = [whole]

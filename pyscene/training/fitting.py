@@ -16,9 +16,9 @@ from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Model
 from pyscene.training.checkpoint import Checkpoint
+from pyscene.training.config import TrainConfig
 from pyscene.training.presets import PRESETS
 from pyscene.training.pretrained import fit_on_backbone
-from pyscene.training.recipe import Recipe
 from pyscene.training.scratch import fit_from_scratch
 from pyscene.training.trainer import Trainer
 
@@ -68,7 +68,7 @@ def fit(
         torch.autocast(trainer.device.type, enabled=False),
     ):
         torch.default_generator.manual_seed(seed)
-        if isinstance(recipe, Recipe):
+        if isinstance(recipe, TrainConfig):
             contents = fit_from_scratch(data, chosen, recipe, trainer, checkpoint, given)
         else:
             contents = fit_on_backbone(data, chosen, recipe, trainer, checkpoint, given)

@@ -14,8 +14,8 @@ from pyscene.backbones.branches import describe
 from pyscene.devices import mixed_precision, move
 from pyscene.model.memory import cell_labels
 from pyscene.model.settings import Settings
-from pyscene.training.optimizer import Descent
-from pyscene.training.recipe import Recipe
+from pyscene.training.config import TrainConfig
+from pyscene.training.optimizer import OptimizerConfig
 from pyscene.training.scenes import Scenes, Spool
 from pyscene.training.trainer import Stage, Trainer
 
@@ -24,7 +24,7 @@ GAIN = 1.1
 
 
 def train_metric(
-    network: Network, scenes: Scenes, settings: Settings, recipe: Recipe, trainer: Trainer
+    network: Network, scenes: Scenes, settings: Settings, recipe: TrainConfig, trainer: Trainer
 ) -> Metric:
     metric = Metric(network, settings.metric_layers, settings.metric_size)
     move(metric, trainer.device)
@@ -46,7 +46,9 @@ def train_metric(
         return hinge + recipe.metric_lambda / 2 * weights.square().sum()
 
     steps = recipe.metric_epochs * len(scenes)
-    descent = Descent(recipe.metric_optimizer, recipe.metric_schedule, recipe.metric_learning_rate)
+    descent = OptimizerConfig(
+        recipe.metric_optimizer, recipe.metric_schedule, recipe.metric_learning_rate
+    )
     stage = Stage("Metric", steps, descent, metric, metric.projection, loss)
     trainer.run(stage, metric, recipe, repr(metric), settings.levels)
     return metric
@@ -63,7 +65,7 @@ class Patches:
         encoder: Branches,
         scenes: Scenes,
         settings: Settings,
-        recipe: Recipe,
+        recipe: TrainConfig,
         trainer: Trainer,
     ) -> None:
         self.size, self.device = recipe.metric_patches, trainer.device

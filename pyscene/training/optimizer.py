@@ -22,7 +22,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 @dataclass(frozen=True)
-class Descent:
+class OptimizerConfig:
     optimizer: str
     schedule: str
     learning_rate: float
@@ -32,7 +32,7 @@ class Descent:
 class Optimizer:
     """One of ``OPTIMIZERS``. Muon takes the hidden filters and leaves the rest to AdamW."""
 
-    def __init__(self, descent: Descent, trained: nn.Module, output: nn.Module) -> None:
+    def __init__(self, descent: OptimizerConfig, trained: nn.Module, output: nn.Module) -> None:
         self.descent = descent
         self.parameters = list(trained.parameters())
         rate, decay = descent.learning_rate, descent.weight_decay

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from pyscene.backbones import PRETRAINED
 from pyscene.errors import InputError
 from pyscene.model.settings import Settings
-from pyscene.training.pretrained import HeadRecipe
-from pyscene.training.recipe import Recipe
+from pyscene.training.config import TrainConfig
+from pyscene.training.pretrained import PretrainedConfig
 
 
 class Preset(NamedTuple):
     settings: Settings
-    recipe: Recipe | HeadRecipe
+    recipe: TrainConfig | PretrainedConfig
 
     def changed(self, **changes: Any) -> "Preset":
         """Change fields of the settings, of their architecture and of the recipe, by name."""
@@ -40,7 +40,7 @@ LAYERS = [
     (3, 128, "none"),
     (1, 64, "none"),
 ]
-PAPER = Preset(Settings("patch", {"layers": LAYERS}), Recipe())
+PAPER = Preset(Settings("patch", {"layers": LAYERS}), TrainConfig())
 
 # Every figure that the paper gives. Its layers were in a picture; these fit what the text says.
 PUBLISHED = PAPER.changed(
@@ -73,7 +73,7 @@ CONTEXT = Preset(
         {"context": True, "scales": 1, "widths": (16, 64, 256), "features": 64},
         metric_size=0,
     ),
-    Recipe(crop=96, batch_size=16),
+    TrainConfig(crop=96, batch_size=16),
 )
 
 # The vote and the join start from these values, and fit moves them where held-out images agree.
@@ -97,7 +97,7 @@ DINOV2 = Preset(
         unseen_weight=3,
         edges=4,
     ),
-    HeadRecipe(),
+    PretrainedConfig(),
 )
 
 PRESETS = {

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyscene.backbones.base import Network
-from pyscene.training.recipe import Recipe
+from pyscene.training.config import TrainConfig
 from pyscene.training.scenes import Scenes
 
 CROPS_TO_WEIGH = 64
@@ -49,7 +49,7 @@ class Batch:
 class HybridSampler:
     """Batches of augmented crops. A batch depends on its generator alone, so runs can resume."""
 
-    def __init__(self, scenes: Scenes, network: Network, recipe: Recipe) -> None:
+    def __init__(self, scenes: Scenes, network: Network, recipe: TrainConfig) -> None:
         self.scenes, self.network, self.recipe = scenes, network, recipe
         side = min(recipe.crop, scenes.short_side)
         self.crop = max(side // network.multiple, 1) * network.multiple

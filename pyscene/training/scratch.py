@@ -12,13 +12,13 @@ from pyscene.devices import move
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Settings
-from pyscene.model.file import Contents
+from pyscene.model.editing_memory import remember
 from pyscene.model.memory import concatenate
-from pyscene.model.remembering import remember
+from pyscene.model.serialization import ModelState
 from pyscene.training.checkpoint import Checkpoint
 from pyscene.training.classifier import train_classifier
+from pyscene.training.config import TrainConfig
 from pyscene.training.metric import train_metric
-from pyscene.training.recipe import Recipe
 from pyscene.training.scales import at_fixed_scale
 from pyscene.training.scenes import Scenes
 from pyscene.training.trainer import Trainer
@@ -33,11 +33,11 @@ MIN_CELLS = 64
 def fit_from_scratch(
     data: Dataset,
     settings: Settings,
-    recipe: Recipe,
+    recipe: TrainConfig,
     trainer: Trainer,
     checkpoint: StrPath | None,
     given: Collection[str],
-) -> Contents:
+) -> ModelState:
     trainer = dataclasses.replace(trainer, checkpoint=Checkpoint(checkpoint))
     settings = _completed(settings, data, given)
     network = _network(settings, len(data.classes))
@@ -55,7 +55,7 @@ def fit_from_scratch(
         parts.append(remember(ready, settings, name, pixels, map(scenes.view, indices)))
 
     shares = torch.from_numpy(scenes.pixels.sum(axis=0) / scenes.pixels.sum()).float()
-    return Contents(
+    return ModelState(
         settings, data.classes, data.colors, encoder.cpu(), shares, concatenate(parts), {}
     )
 

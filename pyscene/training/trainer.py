@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pyscene.errors import InputError
 from pyscene.training.checkpoint import Checkpoint
-from pyscene.training.optimizer import Descent, Optimizer
+from pyscene.training.optimizer import Optimizer, OptimizerConfig
 
 CHECKPOINT_SECONDS = 30
 MIN_STEPS = 30
@@ -24,7 +24,7 @@ MIN_STEPS = 30
 class Stage:
     name: str
     steps: int
-    descent: Descent
+    descent: OptimizerConfig
     trained: nn.Module
     """The parts that learn. Everything else is frozen."""
     output: nn.Module

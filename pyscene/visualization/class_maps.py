@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from pyscene.data.names import printable
-from pyscene.model.scale import working_size
+from pyscene.model.resize import working_size
 
 SHORT_SIDE, MAX_ASPECT = 160, 32
 COLUMNS = 5

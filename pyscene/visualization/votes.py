@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pyscene.data import Dataset, as_dataset, fingerprint, open_dataset
 from pyscene.model.explanation import Explanation
-from pyscene.model.file import Contents
 from pyscene.model.memory import PLACE_RANGE
+from pyscene.model.serialization import ModelState
 from pyscene.visualization.overlay import FAINT_INK, INK, PAPER, font, shorten, with_legend
 
 SIDE, GAP, CAPTION, EM = 220, 8, 26, 13
@@ -19,7 +19,7 @@ MARK = 13
 
 
 def draw_votes(
-    explanation: Explanation, photo: Tensor, contents: Contents, data: Any
+    explanation: Explanation, photo: Tensor, contents: ModelState, data: Any
 ) -> Image.Image:
     voters = dict(list(explanation.images.items())[:MAX_IMAGES])
     photos = {} if data is None else _find(list(voters), contents, data)
@@ -55,7 +55,7 @@ def draw_votes(
     return with_legend(page, shares, contents.classes, contents.colors)
 
 
-def _find(names: list[str], contents: Contents, data: Any) -> dict[str, np.ndarray]:
+def _find(names: list[str], contents: ModelState, data: Any) -> dict[str, np.ndarray]:
     """The pixels of those remembered images that ``data`` holds, under their name or another."""
     if not isinstance(data, Dataset | list | tuple):
         data = open_dataset(data)
@@ -78,7 +78,7 @@ def _fitted(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels).resize((width, height))
 
 
-def _cells(contents: Contents, name: str) -> Image.Image:
+def _cells(contents: ModelState, name: str) -> Image.Image:
     """What the memory knows of an image: each point in the colour of its nearest cell, dimmed."""
     from scipy.spatial import KDTree
 

@@ -8,7 +8,7 @@ import skimage.data
 
 import pyscene
 from pyscene.model import editing
-from pyscene.model.file import BUNDLED_FOLDER
+from pyscene.model.serialization import BUNDLED_FOLDER
 
 ROOT = Path(__file__).parents[2]
 

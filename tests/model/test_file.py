@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 import pyscene
-from pyscene.model.file import FORMAT_VERSION, KIND
+from pyscene.model.serialization import FORMAT_VERSION, KIND
 from pyscene.tensorfile import read_tensors, write_tensors
 from tests.scenes import landscapes
 

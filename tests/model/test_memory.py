@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from pyscene.model import Settings
-from pyscene.model.bank import Bank
+from pyscene.model.bank import MemoryBank
 from pyscene.model.memory import cell_labels, concatenate, memorise, thin
-from pyscene.model.scale import centres
+from pyscene.model.resize import centres
 
 CPU, SEEN = torch.device("cpu"), torch.ones(5, dtype=torch.bool)
 
@@ -26,7 +26,7 @@ def random_memory(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_rare_classes_are_topped_up_to_the_count_and_no_cell_votes_twice(seed):
     memory = random_memory(seed)
-    bank = Bank(memory, SEEN, Settings("patch", {}, auxiliary=10, rare=0.02), CPU)
+    bank = MemoryBank(memory, SEEN, Settings("patch", {}, auxiliary=10, rare=0.02), CPU)
     exemplars = bank.retrieve(bank.descriptors)
     for nearest, extra in zip(exemplars, bank.auxiliary.ranges(exemplars), strict=True):
         own = [cell for span in bank.spans[nearest].tolist() for cell in range(*span)]
@@ -41,7 +41,7 @@ def test_rare_classes_are_topped_up_to_the_count_and_no_cell_votes_twice(seed):
 
 def test_the_vote_is_equation_5_over_the_exemplars_cells():
     memory = random_memory(0)
-    bank = Bank(memory, SEEN, Settings("patch", {}, auxiliary=0, neighbours=20, alpha=2), CPU)
+    bank = MemoryBank(memory, SEEN, Settings("patch", {}, auxiliary=0, neighbours=20, alpha=2), CPU)
     embeddings = torch.randn(1, 4, 4, 3, generator=torch.Generator().manual_seed(0))
     belief = bank.vote(embeddings, torch.tensor([[7, 2]]))
     cells = torch.cat([torch.arange(7 * 64, 8 * 64), torch.arange(2 * 64, 3 * 64)])

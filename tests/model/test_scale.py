@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pyscene.model.scale import resize_labels, working_size
+from pyscene.model.resize import resize_labels, working_size
 
 
 @pytest.mark.parametrize(

@@ -58,16 +58,16 @@ def test_no_seam_shows_between_bands_or_tiles(tiled, monkeypatch):
 
 def test_a_blend_of_tiles_has_no_step(tiled, monkeypatch):
     """Tiles that flatly contradict each other still fade from one to the next."""
-    labeller, count = tiled._labeller(tiled.device), iter(range(10**6))
+    segmenter, count = tiled._labeller(tiled.device), iter(range(10**6))
 
     def contradict(_, images):
-        cells = images.shape[2] // labeller.encoder.cell
+        cells = images.shape[2] // segmenter.encoder.cell
         flat = [
             torch.eye(3)[next(count) % 2, :, None, None].expand(3, cells, cells) for _ in images
         ]
         return *[torch.stack(flat).to(tiled.device)] * 3, torch.zeros(len(images), 0)
 
-    monkeypatch.setattr(type(labeller), "__call__", contradict)
+    monkeypatch.setattr(type(segmenter), "__call__", contradict)
     belief = tiled.label(np.zeros((112, 700, 3), np.uint8)).probabilities[0]
     assert np.ptp(belief) > 0.99
     assert np.abs(np.diff(belief)).max() < 0.06

@@ -4,9 +4,9 @@ import torch
 
 import pyscene
 from pyscene.backbones import Backbone
-from pyscene.training.journal import Journal
-from pyscene.training.pretrained.folds import Folds
-from pyscene.training.pretrained.school import School
+from pyscene.training.cache import FeatureCache
+from pyscene.training.cross_validation import Folds
+from pyscene.training.pretrained.training import PretrainedTraining
 from tests.scenes import LANDSCAPE, SIDE, landscapes, save_backbone
 
 TRAIN, TEST = landscapes(8), landscapes(4, seed=1)
@@ -99,8 +99,10 @@ def test_a_held_out_image_is_in_neither_the_training_nor_the_memory(fit, monkeyp
     pairs = [
         (image, np.full_like(labels, index)) for index, (image, labels) in enumerate(TRAIN[:4])
     ]
-    trials, examine = [], School.examine
-    monkeypatch.setattr(School, "examine", lambda *given: trials.extend(examine(*given)) or [])
+    trials, fit_fold = [], PretrainedTraining.fit_fold
+    monkeypatch.setattr(
+        PretrainedTraining, "fit_fold", lambda *given: trials.extend(fit_fold(*given)) or []
+    )
     fit(pairs, list("abcd"))
     assert len(trials) == 4
     for trial in trials:
@@ -110,13 +112,13 @@ def test_a_held_out_image_is_in_neither_the_training_nor_the_memory(fit, monkeyp
 
 
 def test_the_features_to_train_on_keep_within_their_cap(fit, monkeypatch):
-    sizes, graduate = [], School.graduate
+    sizes, fit_final = [], PretrainedTraining.fit_final
 
     def measured(school):
         sizes.append(school.lessons.features.nbytes)
-        return graduate(school)
+        return fit_final(school)
 
-    monkeypatch.setattr(School, "graduate", measured)
+    monkeypatch.setattr(PretrainedTraining, "fit_final", measured)
     model = fit(feature_megabytes=1, views=4)
     assert 0.8e6 < sizes[0] <= 1e6
     assert pyscene.evaluate(model, TEST).mean_iou > 0.85
@@ -146,7 +148,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(fit, pretrained, tmp_path, monkeyp
 def test_a_journal_leaves_another_file_alone(tmp_path):
     (path := tmp_path / "notes").write_text("mine")
     with pytest.raises(pyscene.InputError):
-        Journal(path, "key")
+        FeatureCache(path, "key")
     assert path.read_text() == "mine"
 
 

@@ -5,9 +5,9 @@ import torch
 from pyscene.backbones import Branches, PatchNetwork
 from pyscene.data import Sample
 from pyscene.model import Settings
+from pyscene.training.config import TrainConfig
 from pyscene.training.metric import nearest_others
 from pyscene.training.presets import LAYERS
-from pyscene.training.recipe import Recipe
 from pyscene.training.sampling import HybridSampler, hybrid_shares
 from pyscene.training.scenes import Scenes
 
@@ -37,7 +37,7 @@ def sampler(**changes):
     images = (labels == 1)[..., None].repeat(3, axis=3).astype(np.uint8) * 200
     network, settings = PatchNetwork(3, LAYERS), Settings("patch", {}, short_side=128)
     scenes = Scenes(map(Sample, "abcd", images, labels), 3, settings, Branches(network))
-    return HybridSampler(scenes, network, Recipe(eta=0.05, **changes))
+    return HybridSampler(scenes, network, TrainConfig(eta=0.05, **changes))
 
 
 @pytest.mark.parametrize("crop", [8, 64])

@@ -15,15 +15,15 @@ from pyscene.data.parallel import attempt_all
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model import Settings
-from pyscene.model.file import Contents
-from pyscene.training.journal import Journal
-from pyscene.training.pretrained.features import Extractor
-from pyscene.training.pretrained.folds import Folds
-from pyscene.training.pretrained.joining import JoinFitter
-from pyscene.training.pretrained.recipe import HeadRecipe
-from pyscene.training.pretrained.school import School
+from pyscene.model.serialization import ModelState
+from pyscene.training.cache import FeatureCache
+from pyscene.training.cross_validation import Folds
+from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.samples import Extractor
+from pyscene.training.pretrained.training import PretrainedTraining
 from pyscene.training.scales import at_fixed_scale, choose_scale
 from pyscene.training.trainer import Trainer
+from pyscene.training.tuning import FusionTuner
 
 SIDE = 32
 """Cells along a scene's short side, or along a tile's."""
@@ -39,11 +39,11 @@ SMALL_OBJECTS = {"spread": 0.0, "smoothing": 0.25}
 def fit_on_backbone(
     data: Dataset,
     settings: Settings,
-    recipe: HeadRecipe,
+    recipe: PretrainedConfig,
     trainer: Trainer,
     checkpoint: StrPath | None,
     given: Collection[str],
-) -> Contents:
+) -> ModelState:
     """``given`` names the settings that the user chose, which are not fitted."""
     hidden = settings.architecture["hidden"]
     if not isinstance(hidden, int) or hidden < 1 or not settings.metric_size:
@@ -55,24 +55,24 @@ def fit_on_backbone(
     folds = Folds(len(data), extractor.tiles, len(data.classes), trainer.seed)
 
     key = _key(data, extractor, trainer.seed) if checkpoint else ""
-    with closing(Journal(checkpoint, key)) as journal:
-        waiting = range(len(journal), len(data))
+    with closing(FeatureCache(checkpoint, key)) as cache:
+        waiting = range(len(cache), len(data))
         for index in trainer.progress.track(waiting, description="Features"):
             rng = np.random.default_rng([trainer.seed, index])
-            journal.append(extractor(data[index], folds.examined[index], rng))
+            cache.append(extractor(data[index], folds.examined[index], rng))
 
-        school = School(journal, data.names, folds, extractor, trainer)
+        school = PretrainedTraining(cache, data.names, folds, extractor, trainer)
         held_out = {}
-        if trials := [trial for fold in folds.used for trial in school.examine(fold)]:
-            task = trainer.progress.add_task("Join", total=None)
-            settings, ious = JoinFitter(trials, settings, school.shares, given).fit()
+        if trials := [trial for fold in folds.used for trial in school.fit_fold(fold)]:
+            task = trainer.progress.add_task("Fusion", total=None)
+            settings, ious = FusionTuner(trials, settings, school.shares, given).fit()
             trainer.progress.update(task, total=1, completed=1)
             held_out = dict(_measured(data.classes, ious))
         del trials
-        memory = school.graduate()
+        memory = school.fit_final()
 
     training = {"held_out": held_out}
-    return Contents(
+    return ModelState(
         settings, data.classes, data.colors, encoder.cpu(), school.shares, memory, training
     )
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pyscene.backbones.pretrained import DEPTHS, Head
 from pyscene.devices import has_bfloat16, mixed_precision
-from pyscene.training.optimizer import Descent
-from pyscene.training.pretrained.features import Lessons
-from pyscene.training.pretrained.recipe import HeadRecipe
+from pyscene.training.optimizer import OptimizerConfig
+from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.samples import PatchSamples
 from pyscene.training.trainer import MIN_STEPS, Stage, Trainer
 
 BALANCE = 0.3
@@ -24,10 +24,10 @@ PLENTY = 150_000
 """With this many labelled cells, the head needs only half as much of it."""
 
 
-class Syllabus:
+class BalancedSampler:
     """Draws cells from some of the lessons, those with rare classes more often."""
 
-    def __init__(self, lessons: Lessons, allowed: Tensor, num_classes: int) -> None:
+    def __init__(self, lessons: PatchSamples, allowed: Tensor, num_classes: int) -> None:
         self.lessons, self.num_classes = lessons, num_classes
         labels, weights = lessons.labels.long(), lessons.weights * allowed
         points = weights[:, None].expand(labels.shape).flatten().double()
@@ -50,18 +50,23 @@ class Syllabus:
 
 
 def train_head(
-    syllabus: Syllabus, hidden: int, area: float, recipe: HeadRecipe, trainer: Trainer, name: str
+    sampler: BalancedSampler,
+    hidden: int,
+    area: float,
+    recipe: PretrainedConfig,
+    trainer: Trainer,
+    name: str,
 ) -> Head:
     """``area`` is how many labelled cells the images have, without augmentation."""
     device = trainer.device
-    head = Head(syllabus.lessons.features.shape[1], hidden, syllabus.num_classes).to(device)
-    drawn = (syllabus.areas * syllabus.class_weights[:-1]).clamp_min(1e-3)
+    head = Head(sampler.lessons.features.shape[1], hidden, sampler.num_classes).to(device)
+    drawn = (sampler.areas * sampler.class_weights[:-1]).clamp_min(1e-3)
     margins = (BALANCE * drawn.log() - OFFSET).to(device)
     precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
 
     def loss(rng: np.random.Generator) -> Tensor:
         """Each class against the rest, on blends of two cells."""
-        features, shares = (part.to(device) for part in syllabus.draw(rng, recipe.batch_size))
+        features, shares = (part.to(device) for part in sampler.draw(rng, recipe.batch_size))
         blend = torch.from_numpy(rng.uniform(0, recipe.mixup, (recipe.batch_size, 1))).to(shares)
         features = features.lerp_(features.roll(1, 0), blend.to(features.dtype))
         with mixed_precision(device):
@@ -72,20 +77,20 @@ def train_head(
 
     steps = max(recipe.epochs * max(round(math.sqrt(area) / 10), 5), MIN_STEPS)
     decay = recipe.weight_decay / (steps * recipe.learning_rate or 1)
-    descent = Descent("adamw", "linear", recipe.learning_rate, decay)
+    descent = OptimizerConfig("adamw", "linear", recipe.learning_rate, decay)
     trainer.run(Stage(name, steps, descent, head, head.output, loss), head)
-    _add_discriminant(head, syllabus, recipe.discriminant / (1 + area / PLENTY))
+    _add_discriminant(head, sampler, recipe.discriminant / (1 + area / PLENTY))
     return head
 
 
-def _add_discriminant(head: Head, syllabus: Syllabus, strength: float) -> None:
+def _add_discriminant(head: Head, sampler: BalancedSampler, strength: float) -> None:
     """Add Fisher's discriminant of the last layer to the scores, at this share of their spread.
 
-    Descent leaves a class of few cells with a short weight vector, which misses all but its own
+    OptimizerConfig leaves a class of few cells with a short weight vector, which misses all but its own
     examples. The discriminant needs only the class's mean, and has one length for every class.
     """
     weight = head.direct.weight
-    features, shares = (part.to(weight) for part in syllabus.draw(np.random.default_rng(0), SAMPLE))
+    features, shares = (part.to(weight) for part in sampler.draw(np.random.default_rng(0), SAMPLE))
     last = features.chunk(len(DEPTHS), dim=1)[-1]
     means = F.normalize(shares, p=1, dim=0).T @ last
     within = last - shares @ means

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from pyscene import ops
 from pyscene.devices import fast_type
-from pyscene.training.optimizer import Descent
-from pyscene.training.pretrained.head import Syllabus
-from pyscene.training.pretrained.recipe import HeadRecipe
+from pyscene.training.optimizer import OptimizerConfig
+from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.head import BalancedSampler
 from pyscene.training.trainer import Stage, Trainer
 
 LEARNED, RANDOM = 1 / 4, 1 / 8
@@ -46,7 +46,9 @@ class MetricTrainer:
             [self._sized(whitened[:principal], 1), self._sized(outside, RANDOM_LENGTH)]
         )
 
-    def train(self, syllabus: Syllabus, recipe: HeadRecipe, trainer: Trainer, name: str) -> Tensor:
+    def train(
+        self, sampler: BalancedSampler, recipe: PretrainedConfig, trainer: Trainer, name: str
+    ) -> Tensor:
         """The metric's weights, size×F."""
         rows = nn.Linear(len(self.basis), self.learned, bias=False).to(trainer.device)
         with torch.no_grad():
@@ -55,7 +57,7 @@ class MetricTrainer:
         basis = self.basis.to(fast_type(trainer.device))
 
         def loss(rng: np.random.Generator) -> Tensor:
-            features, shares = (part.to(trainer.device) for part in syllabus.draw(rng, PAIRED))
+            features, shares = (part.to(trainer.device) for part in sampler.draw(rng, PAIRED))
             share, labels = shares.max(dim=1)
             embeddings = rows(F.normalize((features.to(basis.dtype) @ basis.T).float()))
             labels = labels.where(share > 0.5, -1)
@@ -63,7 +65,7 @@ class MetricTrainer:
                 embeddings, labels, tau=recipe.metric_tau, reduction="mean"
             )
 
-        descent = Descent("adamw", "linear", recipe.metric_learning_rate)
+        descent = OptimizerConfig("adamw", "linear", recipe.metric_learning_rate)
         trainer.run(Stage(name, recipe.metric_steps, descent, rows, rows, loss), rows)
         return torch.cat([self.fixed, self._sized(rows.weight @ self.basis, LEARNED_LENGTH)])
 

@@ -11,8 +11,8 @@ from pyscene.backbones import Encoder
 from pyscene.data import Dataset, fingerprint, match_classes, palette
 from pyscene.data.log import log
 from pyscene.devices import mixed_precision
-from pyscene.model.file import Contents
 from pyscene.model.memory import Memory, cell_labels, concatenate, memorise, thin
+from pyscene.model.serialization import ModelState
 from pyscene.model.settings import Settings
 from pyscene.model.views import View, views_of
 
@@ -34,7 +34,9 @@ def remember(
     return memorise(name, pixels, descriptor, keys[kept], labels[kept], places[kept])
 
 
-def with_images(contents: Contents, encoder: Encoder, data: Dataset) -> tuple[Contents, list[str]]:
+def with_images(
+    contents: ModelState, encoder: Encoder, data: Dataset
+) -> tuple[ModelState, list[str]]:
     """The contents with these images remembered, and the names that they have there."""
     memory, settings = contents.memory, contents.settings
     settings = dataclasses.replace(settings, cells=max(settings.cells, settings.added_cells))
@@ -66,7 +68,9 @@ def with_images(contents: Contents, encoder: Encoder, data: Dataset) -> tuple[Co
     return dataclasses.replace(contents, memory=memory), list(parts)
 
 
-def _with_classes(contents: Contents, data: Dataset, shown: list[int]) -> tuple[Contents, Tensor]:
+def _with_classes(
+    contents: ModelState, data: Dataset, shown: list[int]
+) -> tuple[ModelState, Tensor]:
     """The contents with the new classes that are ``shown``, and our id for each of data's."""
     classes, colors = list(contents.classes), list(contents.colors)
     ids = match_classes(data.classes, contents.classes)

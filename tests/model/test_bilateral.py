@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from pyscene.model.edges import refine
+from pyscene.model.bilateral import refine
 from tests.scenes import landscapes
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from pyscene.backbones import Encoding
-from pyscene.model.bank import Bank
-from pyscene.model.edges import refine
-from pyscene.model.join import Join
-from pyscene.model.kin import Kin
+from pyscene.model.bank import MemoryBank
+from pyscene.model.bilateral import refine
+from pyscene.model.fusion import Fusion
+from pyscene.model.propagation import NeighbourGraph
 from pyscene.model.settings import Settings
-from pyscene.training.pretrained.features import by_cell
+from pyscene.training.pretrained.samples import by_cell
 
 SPREADS, SMOOTHINGS = (0, 0.5, 0.75, 0.9), (0, 0.25, 0.5, 0.75)
 TEMPERATURES = (0.35, 0.5, 0.7, 1, 1.4, 2)
@@ -34,12 +34,12 @@ SLOW_VIEWS = 64
 """The most that a search which must vote or refine edges again looks at."""
 
 
-class Trial(NamedTuple):
+class FoldPrediction(NamedTuple):
     """A held-out view, with what a model that was fitted without it makes of it."""
 
     encoding: Encoding
-    kin: Kin
-    bank: Bank
+    graph: NeighbourGraph
+    bank: MemoryBank
     seen: Tensor
     """The classes that this model was trained on."""
     mask: Tensor
@@ -48,11 +48,15 @@ class Trial(NamedTuple):
     weight: float
 
 
-class JoinFitter:
+class FusionTuner:
     """One setting at a time moves to its best value. Those that the user has ``given`` stay."""
 
     def __init__(
-        self, trials: Sequence[Trial], settings: Settings, shares: Tensor, given: Collection[str]
+        self,
+        trials: Sequence[FoldPrediction],
+        settings: Settings,
+        shares: Tensor,
+        given: Collection[str],
     ) -> None:
         self.trials, self.settings, self.shares, self.given = trials, settings, shares, given
         self.some = trials[:: -(-len(trials) // SLOW_VIEWS)]
@@ -143,20 +147,20 @@ class JoinFitter:
         merits = [merit(rival) - doubt * abs(index - here) for index, rival in enumerate(rivals)]
         self.settings = rivals[max(range(len(rivals)), key=lambda i: (merits[i], i == here))]
 
-    def _join(self, settings: Settings, **changes: float) -> Join:
-        return Join(dataclasses.replace(settings, **changes), self.shares, self.device)  # type: ignore[arg-type]
+    def _join(self, settings: Settings, **changes: float) -> Fusion:
+        return Fusion(dataclasses.replace(settings, **changes), self.shares, self.device)  # type: ignore[arg-type]
 
-    def _settled(self, settings: Settings, trials: Sequence[Trial]) -> list[Tensor]:
+    def _settled(self, settings: Settings, trials: Sequence[FoldPrediction]) -> list[Tensor]:
         join = self._join(settings)
-        return [join.settle(trial.encoding.scores, trial.kin) for trial in trials]
+        return [join.smooth_logits(trial.encoding.scores, trial.graph) for trial in trials]
 
-    def _votes(self, settings: Settings, trial: Trial) -> Tensor:
+    def _votes(self, settings: Settings, trial: FoldPrediction) -> Tensor:
         trial.bank.settings = settings
         return trial.bank.vote(
             trial.encoding.embeddings, trial.bank.retrieve(trial.encoding.descriptors)
         )
 
-    def _truth(self, trials: Sequence[Trial]) -> Tensor:
+    def _truth(self, trials: Sequence[FoldPrediction]) -> Tensor:
         """Cells×classes: the held-out area of each class that the trial's model knew."""
         parts = []
         for trial in trials:
@@ -166,7 +170,7 @@ class JoinFitter:
             parts.append(areas * trial.seen)
         return torch.cat(parts)
 
-    def _mark(self, trial: Trial, belief: Tensor) -> tuple[Tensor, Tensor]:
+    def _mark(self, trial: FoldPrediction, belief: Tensor) -> tuple[Tensor, Tensor]:
         """The confusion on the trial's points, and by how much the confidence exceeds the truth.
 
         A class that the model did not know is left out of the first. It counts in the second,

@@ -7,7 +7,7 @@ from pyscene.training.optimizer import OPTIMIZERS, SCHEDULES
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     epochs: int = 35
     epoch_patches: int = 0
     """Cells in an epoch; 0 is as many as the training images have."""

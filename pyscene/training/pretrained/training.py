@@ -7,35 +7,42 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyscene.backbones.pretrained import DEPTHS
-from pyscene.model.bank import Bank
-from pyscene.model.kin import find_kin
+from pyscene.model.bank import MemoryBank
 from pyscene.model.memory import Memory, concatenate, memorise
-from pyscene.training.journal import Journal
-from pyscene.training.pretrained.features import POINTS, Exam, Extractor, Keepsakes, Lessons, unpack
-from pyscene.training.pretrained.folds import Folds
-from pyscene.training.pretrained.head import Syllabus, train_head
-from pyscene.training.pretrained.joining import Trial
+from pyscene.model.propagation import neighbour_graph
+from pyscene.training.cache import FeatureCache
+from pyscene.training.cross_validation import Folds
+from pyscene.training.pretrained.head import BalancedSampler, train_head
 from pyscene.training.pretrained.metric import MetricTrainer
+from pyscene.training.pretrained.samples import (
+    POINTS,
+    BankFeatures,
+    Extractor,
+    PatchSamples,
+    ValidationSample,
+    unpack,
+)
 from pyscene.training.trainer import Trainer
+from pyscene.training.tuning import FoldPrediction
 
 STATISTICS_CELLS = 16_000
 NO_FOLD = -1
 UNSEEN_SCORE = -1e4
 
 
-class School:
+class PretrainedTraining:
     def __init__(
         self,
-        journal: Journal,
+        cache: FeatureCache,
         names: Sequence[str],
         folds: Folds,
         extractor: Extractor,
         trainer: Trainer,
     ) -> None:
-        self.journal, self.names, self.folds, self.trainer = journal, names, folds, trainer
+        self.cache, self.names, self.folds, self.trainer = cache, names, folds, trainer
         self.encoder = encoder = extractor.encoder
         self.settings, self.recipe = extractor.settings, extractor.recipe
-        self.keepsakes: dict[int, tuple[str, Keepsakes]] = {}
+        self.keepsakes: dict[int, tuple[str, BankFeatures]] = {}
         """By image: its fingerprint, and what its memory is made from."""
         self.area = 0.0
         sample = self._read(extractor.capacity).to(trainer.device, torch.float32)
@@ -44,7 +51,7 @@ class School:
         areas = self._syllabus(NO_FOLD).areas
         self.shares = areas / areas.sum()
 
-    def examine(self, fold: int) -> list[Trial]:
+    def fit_fold(self, fold: int) -> list[FoldPrediction]:
         """Train without a fold, and encode its views."""
         held = self.lesson_folds == fold
         if held.all() or not held.any():
@@ -52,10 +59,10 @@ class School:
         seen = self._teach(fold, f" without fold {fold + 1}").areas > 0
         if not (memory := self._memory(fold)):
             return []
-        bank = Bank(concatenate(memory), seen, self.settings, self.trainer.device)
+        bank = MemoryBank(concatenate(memory), seen, self.settings, self.trainer.device)
         return list(self._trials(fold, bank, seen.to(self.trainer.device)))
 
-    def graduate(self) -> Memory:
+    def fit_final(self) -> Memory:
         """Train on everything, leave the encoder as its file will hold it, and give its memory."""
         self._teach(NO_FOLD, "")
         self.encoder.half().float()
@@ -64,28 +71,30 @@ class School:
         return memory
 
     def _read(self, capacity: int) -> Tensor:
-        """Gather the journal's lessons and keepsakes, and give a sample of all its cells."""
+        """Gather the cache's lessons and keepsakes, and give a sample of all its cells."""
         features = torch.empty(capacity, len(self.encoder.mean), dtype=torch.float16)
         rest, cells, filled = [], [], 0
-        for index in range(len(self.journal)):
-            if not (record := self.journal[index]):
+        for index in range(len(self.cache)):
+            if not (record := self.cache[index]):
                 continue
-            for lessons in unpack(record, Lessons):
+            for lessons in unpack(record, PatchSamples):
                 features[filled : (filled := filled + len(lessons.labels))] = lessons.features
                 rest.append((*lessons[1:], self.folds.of(index, lessons.places)))
             pixels = bytes(record["fingerprint"].tolist()).decode()
-            self.keepsakes[index] = pixels, next(unpack(record, Keepsakes))
-            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(self.journal))].clone())
+            self.keepsakes[index] = pixels, next(unpack(record, BankFeatures))
+            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(self.cache))].clone())
             self.area += float(record["area"])
         labels, weights, places, self.lesson_folds = map(torch.cat, zip(*rest, strict=True))
-        self.lessons = Lessons(features[:filled], labels, weights, places)
+        self.lessons = PatchSamples(features[:filled], labels, weights, places)
         sample = torch.cat(cells)
         return sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))]
 
-    def _trials(self, fold: int, bank: Bank, seen: Tensor) -> Iterator[Trial]:
+    def _trials(self, fold: int, bank: MemoryBank, seen: Tensor) -> Iterator[FoldPrediction]:
         device, levels = self.trainer.device, self.settings.levels
         for index in filter(lambda index: self.folds.examines(index, fold), self.keepsakes):
-            for features, mask, picture, places, weight in unpack(self.journal[index], Exam):
+            for features, mask, picture, places, weight in unpack(
+                self.cache[index], ValidationSample
+            ):
                 out = (self.folds.of(index, places) == fold).view(features.shape[:2])
                 mask = mask.where(out.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1)
                 if mask.max() < 0:
@@ -93,9 +102,12 @@ class School:
                 features, mask, picture = (part.to(device) for part in (features, mask, picture))
                 encoding = self.encoder.from_features(features[None], picture[None], levels)
                 encoding.scores[:, ~seen] = UNSEEN_SCORE
-                assert encoding.traits is not None
-                kin, encoding = find_kin(encoding.traits), encoding._replace(traits=None)
-                yield Trial(encoding, kin, bank, seen, mask, picture, float(weight))
+                assert encoding.affinity is not None
+                graph, encoding = (
+                    neighbour_graph(encoding.affinity),
+                    encoding._replace(affinity=None),
+                )
+                yield FoldPrediction(encoding, graph, bank, seen, mask, picture, float(weight))
 
     def _standardise(self, sample: Tensor) -> None:
         """Set the encoder's mean and gain, and apply them to the lessons."""
@@ -108,19 +120,19 @@ class School:
         for part in self.lessons.features.split(4096):
             part.copy_(encoder.standardise(part.to(sample.device)))
 
-    def _syllabus(self, fold: int) -> Syllabus:
-        return Syllabus(
+    def _syllabus(self, fold: int) -> BalancedSampler:
+        return BalancedSampler(
             self.lessons, self.lesson_folds != fold, self.encoder.head.output.out_features
         )
 
-    def _teach(self, fold: int, name: str) -> Syllabus:
-        syllabus, hidden = self._syllabus(fold), self.settings.architecture["hidden"]
+    def _teach(self, fold: int, name: str) -> BalancedSampler:
+        sampler, hidden = self._syllabus(fold), self.settings.architecture["hidden"]
         self.encoder.head = train_head(
-            syllabus, hidden, self.area, self.recipe, self.trainer, f"Head{name}"
+            sampler, hidden, self.area, self.recipe, self.trainer, f"Head{name}"
         )
-        weights = self.metric.train(syllabus, self.recipe, self.trainer, f"Metric{name}")
+        weights = self.metric.train(sampler, self.recipe, self.trainer, f"Metric{name}")
         self.encoder.requires_grad_(False).metric.weight.copy_(weights)
-        return syllabus
+        return sampler
 
     def _memory(self, fold: int) -> list[Memory]:
         encoder, parts = self.encoder, []

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyscene.model.bands import Band, Pick, Window, windows
-from pyscene.model.edges import refine
-from pyscene.model.labeller import Labeller
+from pyscene.model.bilateral import refine
+from pyscene.model.segmenter import Segmenter
+from pyscene.model.strips import Pick, Strip, Window, windows
 from pyscene.model.tiled import TiledImage
 
 
-class Piece(NamedTuple):
+class Tile(NamedTuple):
     """Something that the network saw at once."""
 
     image: Tensor
@@ -24,9 +24,9 @@ class Piece(NamedTuple):
     """Its share in the belief of each of its cells."""
 
 
-class Sheet(ABC):
-    labeller: Labeller
-    bands: list[Band]
+class ProbabilityMap(ABC):
+    segmenter: Segmenter
+    bands: list[Strip]
 
     @abstractmethod
     def exemplars(self) -> list[int]:
@@ -41,19 +41,19 @@ class Sheet(ABC):
         """The centre of a pixel, in cells from the grid's corner."""
 
     @abstractmethod
-    def pieces(self, rows: range, columns: range) -> Iterator[Piece]:
+    def pieces(self, rows: range, columns: range) -> Iterator[Tile]:
         """Those that hold any of these cells."""
 
 
-class WholeSheet(Sheet):
+class SceneMap(ProbabilityMap):
     def __init__(
-        self, labeller: Labeller, shape: tuple[int, int], image: Tensor, *beliefs: Tensor
+        self, segmenter: Segmenter, shape: tuple[int, int], image: Tensor, *beliefs: Tensor
     ) -> None:
         """``image`` is at the working scale, and ``beliefs`` are its part of a batch's."""
-        self.labeller, self.shape, self.image = labeller, shape, image
+        self.segmenter, self.shape, self.image = segmenter, shape, image
         local, global_, joined, self._exemplars = beliefs
         self.grid = joined.shape[1], joined.shape[2]
-        self.bands = [Band(local, global_, joined, labeller.guide(image, self.grid))]
+        self.bands = [Strip(local, global_, joined, segmenter.guide(image, self.grid))]
 
     def exemplars(self) -> list[int]:
         return self._exemplars.tolist()
@@ -66,15 +66,15 @@ class WholeSheet(Sheet):
         (height, width), (rows, columns) = self.shape, self.grid
         return (row + 0.5) / height * rows, (column + 0.5) / width * columns
 
-    def pieces(self, rows: range, columns: range) -> Iterator[Piece]:
-        yield Piece(self.image, 0, 0, torch.ones(self.grid))
+    def pieces(self, rows: range, columns: range) -> Iterator[Tile]:
+        yield Tile(self.image, 0, 0, torch.ones(self.grid))
 
 
-class TiledSheet(Sheet):
-    def __init__(self, labeller: Labeller, pixels: Tensor) -> None:
+class TiledMap(ProbabilityMap):
+    def __init__(self, segmenter: Segmenter, pixels: Tensor) -> None:
         array = pixels.permute(1, 2, 0).cpu().numpy()
-        self.labeller = labeller
-        self.tiled = TiledImage(labeller, lambda top, foot: array[top:foot], array.shape[:2])
+        self.segmenter = segmenter
+        self.tiled = TiledImage(segmenter, lambda top, foot: array[top:foot], array.shape[:2])
         self.bands = list(self.tiled.bands())
 
     def exemplars(self) -> list[int]:
@@ -86,11 +86,11 @@ class TiledSheet(Sheet):
     def locate(self, row: int, column: int) -> tuple[float, float]:
         return (row + 0.5) / self.tiled.down.step, (column + 0.5) / self.tiled.across.step
 
-    def pieces(self, rows: range, columns: range) -> Iterator[Piece]:
+    def pieces(self, rows: range, columns: range) -> Iterator[Tile]:
         down, across = self.tiled.down, self.tiled.across
-        for top, vertical in zip(down.starts, down.feathers(), strict=True):
+        for top, vertical in zip(down.starts, down.blend_weights(), strict=True):
             if rows.start - down.length < top < rows.stop:
                 strip = self.tiled.strip(top)
-                for left, level in zip(across.starts, across.feathers(), strict=True):
+                for left, level in zip(across.starts, across.blend_weights(), strict=True):
                     if columns.start - across.length < left < columns.stop:
-                        yield Piece(self.tiled.tile(strip, left), top, left, vertical.outer(level))
+                        yield Tile(self.tiled.tile(strip, left), top, left, vertical.outer(level))

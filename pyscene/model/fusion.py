@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.model.kin import Kin, spread
+from pyscene.model.propagation import NeighbourGraph, spread
 from pyscene.model.settings import Settings
 
 TINY = 1e-30
 
 
-class Join:
+class Fusion:
     """Beliefs are B×classes×rows×columns. A step whose setting is neutral costs nothing."""
 
     def __init__(self, settings: Settings, shares: Tensor, device: torch.device) -> None:
@@ -24,14 +24,14 @@ class Join:
         self.gain = (settings.vote_balance * rarity).exp().mul_(seen).to(device)
         self.emphasis = torch.where(seen, 1, settings.unseen_weight).to(device)
 
-    def settle(self, scores: Tensor, kin: Kin | None) -> Tensor:
+    def smooth_logits(self, scores: Tensor, graph: NeighbourGraph | None) -> Tensor:
         """The scores once each cell has heard from others of its image."""
         settings = self.settings
         if settings.smoothing:
             around = F.avg_pool2d(scores, 3, 1, padding=1, count_include_pad=False)
             scores = scores.lerp(around, settings.smoothing)
-        if settings.spread and kin:
-            belief = spread((scores / settings.temperature).softmax(dim=1), kin, settings.spread)
+        if settings.spread and graph:
+            belief = spread((scores / settings.temperature).softmax(dim=1), graph, settings.spread)
             scores = belief.clamp_min_(TINY).log_().mul_(settings.temperature)
         return scores
 

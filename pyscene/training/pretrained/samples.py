@@ -12,11 +12,11 @@ from pyscene import ops
 from pyscene.backbones import PretrainedEncoder
 from pyscene.data import Sample, fingerprint
 from pyscene.model.memory import cell_labels, thin
-from pyscene.model.scale import resize_image, resize_labels
+from pyscene.model.resize import resize_image, resize_labels
 from pyscene.model.settings import Settings
 from pyscene.model.views import View, views_of
 from pyscene.tensorfile import select
-from pyscene.training.pretrained.recipe import HeadRecipe
+from pyscene.training.pretrained.config import PretrainedConfig
 
 POINTS = 4
 """A cell answers for this many points of its mask along each side."""
@@ -32,7 +32,7 @@ UNLABELLED = 16
 Record = dict[str, Tensor]
 
 
-class Lessons(NamedTuple):
+class PatchSamples(NamedTuple):
     """Cells to train on."""
 
     features: Tensor
@@ -43,7 +43,7 @@ class Lessons(NamedTuple):
     places: Tensor
 
 
-class Keepsakes(NamedTuple):
+class BankFeatures(NamedTuple):
     """What the memory of an image is made from, once there is a metric."""
 
     features: Tensor
@@ -53,7 +53,7 @@ class Keepsakes(NamedTuple):
     """The mean feature of each part of the pyramid."""
 
 
-class Exam(NamedTuple):
+class ValidationSample(NamedTuple):
     """A whole view, to be labelled by a model that was fitted without it."""
 
     features: Tensor
@@ -65,7 +65,7 @@ class Exam(NamedTuple):
     weight: Tensor
 
 
-Part = TypeVar("Part", Lessons, Keepsakes, Exam)
+Part = TypeVar("Part", PatchSamples, BankFeatures, ValidationSample)
 
 
 def unpack(record: Record, kind: type[Part]) -> Iterator[Part]:
@@ -78,7 +78,7 @@ def unpack(record: Record, kind: type[Part]) -> Iterator[Part]:
 
 class Extractor:
     def __init__(
-        self, encoder: PretrainedEncoder, settings: Settings, recipe: HeadRecipe, images: int
+        self, encoder: PretrainedEncoder, settings: Settings, recipe: PretrainedConfig, images: int
     ) -> None:
         self.encoder, self.settings, self.recipe = encoder, settings, recipe
         self.tiles = max(TILES // images, MIN_TILES, recipe.views) if settings.scale else 1
@@ -99,7 +99,7 @@ class Extractor:
         ]
         views = [view for view in [*plain, *more] if view.mask.max() >= 0]
         grids = [self._features(view) for view in views]
-        parts: list[list[Lessons] | list[Keepsakes] | list[Exam]] = [
+        parts: list[list[PatchSamples] | list[BankFeatures] | list[ValidationSample]] = [
             list(map(self._lessons, views, grids)),
             [self._keepsakes(plain, grids[: len(plain)])],
             list(map(_exam, plain, grids)) if examined else [],
@@ -147,7 +147,7 @@ class Extractor:
             view.weight,
         )
 
-    def _lessons(self, view: View, grid: Tensor) -> Lessons:
+    def _lessons(self, view: View, grid: Tensor) -> PatchSamples:
         """A sample of the labelled cells that favours those with any of a small class."""
         labels = by_cell(_points(view, grid))
         areas = (labels.long().flatten() + 1).bincount().float()
@@ -155,15 +155,15 @@ class Extractor:
         rarest = labels.gather(1, areas[labels.long() + 1].argmin(dim=1, keepdim=True))[:, 0].long()
         kept = thin(rarest, self.lessons)
         weights = (rarest + 1).bincount()[rarest[kept] + 1] / rarest[kept].bincount()[rarest[kept]]
-        return Lessons(
+        return PatchSamples(
             grid.flatten(0, 1)[kept], labels[kept], weights * view.weight, view.places[kept]
         )
 
-    def _keepsakes(self, views: list[View], grids: list[Tensor]) -> Keepsakes:
+    def _keepsakes(self, views: list[View], grids: list[Tensor]) -> BankFeatures:
         labels = torch.cat([cell_labels(view.mask, self.encoder.cell).flatten() for view in views])
         kept = thin(labels, self.settings.cells)
         pooled = ops.pyramid_pool(torch.stack(grids).permute(0, 3, 1, 2), self.settings.levels)
-        return Keepsakes(
+        return BankFeatures(
             torch.cat([grid.flatten(0, 1) for grid in grids])[kept],
             labels[kept],
             torch.cat([view.places for view in views])[kept],
@@ -180,7 +180,7 @@ def _points(view: View, grid: Tensor) -> Tensor:
     return resize_labels(view.mask, (grid.shape[0] * POINTS, grid.shape[1] * POINTS))
 
 
-def _exam(view: View, grid: Tensor) -> Exam:
+def _exam(view: View, grid: Tensor) -> ValidationSample:
     mask = _points(view, grid)
     picture = resize_image(view.image, (mask.shape[0], mask.shape[1]))
-    return Exam(grid, mask, picture, view.places, torch.tensor(view.weight))
+    return ValidationSample(grid, mask, picture, view.places, torch.tensor(view.weight))

@@ -35,7 +35,7 @@ BUNDLED_FOLDER = Path(__file__).resolve().parents[1] / "bundled"
 
 
 @dataclass(frozen=True)
-class Contents:
+class ModelState:
     """Everything that a model is. Edits replace it, so a failed edit changes nothing."""
 
     settings: Settings
@@ -49,20 +49,20 @@ class Contents:
     """How it was fitted, for the record."""
 
 
-def write_model(path: StrPath, contents: Contents) -> None:
+def write_model(path: StrPath, contents: ModelState) -> None:
     if Path(path).resolve().parent == BUNDLED_FOLDER:
         raise InputError(f"{path} is among the bundled models, which never change in place.")
     write_tensors(path, KIND, FORMAT_VERSION, *_take_apart(contents))
 
 
-def digest(contents: Contents) -> str:
+def digest(contents: ModelState) -> str:
     """A hash of all that the file would hold."""
     tensors, header = _take_apart(contents)
     packed = safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
     return hashlib.sha256(header.encode() + packed).hexdigest()[:32]
 
 
-def read_model(path: Path) -> Contents:
+def read_model(path: Path) -> ModelState:
     tensors, text = read_tensors(path, KIND, FORMAT_VERSION)
     with _blaming(path):
         header = json.loads(text)
@@ -92,7 +92,7 @@ def _upgrade_version_1(tensors: dict[str, Tensor]) -> None:
     tensors["memory.added"] = torch.zeros_like(tensors["memory.counts"], dtype=torch.bool)
 
 
-def _take_apart(contents: Contents) -> tuple[dict[str, Tensor], str]:
+def _take_apart(contents: ModelState) -> tuple[dict[str, Tensor], str]:
     header = {
         "settings": dataclasses.asdict(contents.settings),
         "classes": contents.classes,
@@ -114,7 +114,7 @@ def _assemble(
     header: dict[str, Any],
     settings: Settings,
     backbone: Backbone | None,
-) -> Contents:
+) -> ModelState:
     weights, size = select(tensors, "encoder."), settings.metric_size
     outputs = len(weights["head.direct.bias" if backbone else "network.classifier.bias"])
     encoder: Encoder
@@ -135,4 +135,4 @@ def _assemble(
         tuple(header["names"]), tuple(header["fingerprints"]), **select(tensors, "memory.")
     )
     memory.check(len(classes))
-    return Contents(settings, classes, colors, encoder.eval(), shares, memory, header["training"])
+    return ModelState(settings, classes, colors, encoder.eval(), shares, memory, header["training"])

@@ -6,7 +6,7 @@ from pyscene.checks import check_ranges
 
 
 @dataclass(frozen=True)
-class HeadRecipe:
+class PretrainedConfig:
     epochs: int = 15
     """An epoch has a tenth as many steps as the square root of the labelled cells."""
     batch_size: int = 512

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyscene.model.edges import refine
-from pyscene.model.tiles import Axis
+from pyscene.model.bilateral import refine
+from pyscene.model.tiles import TileGrid
 from pyscene.ops.upsampling import upsample, upsample_argmax
 
 HALO = 2
 """Rows of cells beyond a band that bear on its pixels."""
 
 
-class Band(NamedTuple):
+class Strip(NamedTuple):
     local: Tensor
     """Classes×rows×columns, as are the next two."""
     global_: Tensor
@@ -44,10 +44,12 @@ class Window(NamedTuple):
         return planes if self.crop is None else planes[(..., *self.crop)].contiguous()
 
 
-Pick = Callable[[Band], Tensor]
+Pick = Callable[[Strip], Tensor]
 
 
-def windows(bands: Iterable[Band], pick: Pick, down: Axis, across: Axis) -> Iterator[Window]:
+def windows(
+    bands: Iterable[Strip], pick: Pick, down: TileGrid, across: TileGrid
+) -> Iterator[Window]:
     """Windows that cover a tiled image from top to bottom. Only three bands are held at a time."""
     above, band, top = None, None, 0
     columns = slice(across.before, across.before + across.pixels)
@@ -71,19 +73,19 @@ def windows(bands: Iterable[Band], pick: Pick, down: Axis, across: Axis) -> Iter
         above, band = band, below
 
 
-def cut(band: Band, rows: slice) -> Band:
+def cut(band: Strip, rows: slice) -> Strip:
     start, stop, _ = rows.indices(_rows(band))
     guide = band.guide
     if guide is not None:
         side = guide.shape[1] // _rows(band)
         guide = guide[:, start * side : stop * side]
-    return Band(band.local[:, rows], band.global_[:, rows], band.joined[:, rows], guide)
+    return Strip(band.local[:, rows], band.global_[:, rows], band.joined[:, rows], guide)
 
 
-def stack(bands: list[Band]) -> Band:
+def stack(bands: list[Strip]) -> Strip:
     parts = zip(*bands, strict=True)
-    return Band._make(None if part[0] is None else torch.cat(part, dim=1) for part in parts)
+    return Strip._make(None if part[0] is None else torch.cat(part, dim=1) for part in parts)
 
 
-def _rows(band: Band) -> int:
+def _rows(band: Strip) -> int:
     return band.joined.shape[1]

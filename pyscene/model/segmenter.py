@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pyscene.backbones import Encoding
-from pyscene.model.bank import Bank
-from pyscene.model.file import Contents
-from pyscene.model.join import Join
-from pyscene.model.kin import find_kin
-from pyscene.model.scale import resize_image
+from pyscene.model.bank import MemoryBank
+from pyscene.model.fusion import Fusion
+from pyscene.model.propagation import neighbour_graph
+from pyscene.model.resize import resize_image
+from pyscene.model.serialization import ModelState
 
 BATCH_PIXELS = {"cpu": 2 * 256**2, "cuda": 128 * 256**2}
 
@@ -26,24 +26,24 @@ class Beliefs(NamedTuple):
     exemplars: Tensor
 
 
-class Labeller:
+class Segmenter:
     """A model's parts, ready on one device. It never changes, so threads and results share it."""
 
-    def __init__(self, contents: Contents, device: torch.device) -> None:
+    def __init__(self, contents: ModelState, device: torch.device) -> None:
         self.contents, self.settings, self.device = contents, contents.settings, device
         self.num_classes = len(contents.classes)
         self.encoder = contents.encoder.ready(device)
-        self.bank = Bank(contents.memory, contents.shares > 0, self.settings, device)
-        self.join = Join(self.settings, contents.shares, device)
+        self.bank = MemoryBank(contents.memory, contents.shares > 0, self.settings, device)
+        self.join = Fusion(self.settings, contents.shares, device)
 
     def __call__(self, images: Tensor) -> Beliefs:
         with float32_inference(self.device):
             return self.believe(self.encoder.encode(images, self.settings.levels))
 
     def believe(self, encoding: Encoding) -> Beliefs:
-        traits = encoding.traits if self.settings.spread else None
-        kin = None if traits is None else find_kin(traits)
-        local = self.join.local(self.join.settle(encoding.scores, kin))
+        affinity = encoding.affinity if self.settings.spread else None
+        graph = None if affinity is None else neighbour_graph(affinity)
+        local = self.join.local(self.join.smooth_logits(encoding.scores, graph))
         exemplars = self.bank.retrieve(encoding.descriptors)
         votes = self.bank.vote(encoding.embeddings, exemplars)
         if not len(self.bank.keys):

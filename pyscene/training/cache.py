@@ -16,7 +16,7 @@ from pyscene.training.checkpoint import other_fit
 _HEAD = Struct("<QI")  # a record's length and checksum
 
 
-class Journal:
+class FeatureCache:
     """It keeps memory flat, and with a path it is a checkpoint. ``key`` says of which fit."""
 
     def __init__(self, path: StrPath | None, key: str) -> None:
