@@ -53,6 +53,14 @@ class Model:
         return self._contents.settings
 
     @property
+    def state(self) -> ModelState:
+        return self._contents
+
+    @property
+    def tiled(self) -> bool:
+        return bool(self.settings.scale)
+
+    @property
     def weights(self) -> int:
         """How many trained weights there are."""
         return sum(parameter.numel() for parameter in self._contents.encoder.parameters())
