@@ -56,6 +56,10 @@ class Dataset:
     unlabelled: str  # in words: which pixels have no label
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     problems: list[str] = field(default_factory=list)  # faults that showed on opening
+    # Classes that nobody named: bare ids, bare colours, and the two sides of a binary mask.
+    unnamed: frozenset[str] = frozenset()
+    own_colors: frozenset[str] = frozenset()  # classes whose colour is in the files
+    undrawn_background: bool = False  # whether `background` only stands for undrawn pixels
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -304,3 +304,11 @@ def test_masks_from_a_model_that_gained_a_class_and_from_another(tmp_path):
     write_mask(tmp_path / "masks/b.png", bands(0, 1), ["y", "x"], [RED, GREEN])
     with pytest.raises(InputError, match="models with different classes"):
         open_dataset(tmp_path)
+
+
+def test_a_dataset_says_which_names_and_colours_are_its_own(tmp_path):
+    data = open_dataset(with_masks(tmp_path / "a", paletted(bands(0, 1), [RED, GREEN])))
+    assert data.unnamed == data.own_colors == {"0", "1"}
+    data = open_dataset(with_masks(tmp_path / "b", bands(0, 1), table="background\nb"))
+    assert (data.unnamed, data.own_colors, data.undrawn_background) == (set(), set(), False)
+    assert open_dataset(with_masks(tmp_path / "c", bands((0,) * 4, (*RED, 255)))).undrawn_background

@@ -4,12 +4,14 @@
 those and the class table into a `LabelMap`, which turns each mask into labels.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import read_image
 from pyscene.data.masks.class_inference import infer_classes
 from pyscene.data.masks.label_map import LabelMap
+from pyscene.data.masks.pixels import CLEAR
 from pyscene.data.masks.statistics import gather_statistics
 from pyscene.data.names import BACKGROUND
 from pyscene.data.pairing import Pair
@@ -55,6 +57,12 @@ def mask_dataset(
         else:
             kept.append(pair)
     data = coded_dataset(source, layout, kept, label_map)
+    is_layer = label_map.by_color and CLEAR in label_map.names
+    data = replace(
+        data,
+        unnamed=frozenset(() if table or stats.table else data.classes),
+        undrawn_background=BACKGROUND in data.classes and (drawn or is_layer),
+    )
     return (
         data if source.background or BACKGROUND not in data.classes else data.without([BACKGROUND])
     )
@@ -66,6 +74,8 @@ def coded_dataset(source: Source, layout: str, pairs: list[Pair], label_map: Lab
         for name, image, mask, splits in pairs
     ]
     colors = [label_map.colors.get(name) for name in label_map.classes]
-    return source.dataset(
+    data = source.dataset(
         layout, label_map.classes, entries, label_map.describe_unlabelled(), colors
     )
+    shown = zip(data.classes, data.colors, colors, strict=True)
+    return replace(data, own_colors=frozenset(name for name, used, own in shown if used == own))
