@@ -39,9 +39,18 @@ def _reading_options(
         ),
     ] = None,
     undrawn: Annotated[
-        Literal["background", "unlabelled"],
-        Option(help="What the pixels outside every drawn shape are."),
-    ] = "background",
+        Literal["background", "unlabelled"] | None,
+        Option(
+            help="What the pixels outside every drawn shape are. [default: background, but "
+            "unlabelled for a model without that class]"
+        ),
+    ] = None,
+    instances: Annotated[
+        bool,
+        Option(
+            "--instances", help="Masks hold an id for each object: read objects against background."
+        ),
+    ] = False,
 ) -> Reading:
     return locals()
 

@@ -1,9 +1,10 @@
 """Names: how they are tidied, compared and shown."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
-BACKGROUND = "background"
+BACKGROUND, FOREGROUND = "background", "foreground"
 IGNORE = "__ignore__"  # labelme's name for unlabelled pixels
 _INVISIBLE = dict.fromkeys([0x0000, 0x200B, 0xFEFF])  # left by exports, and by copy and paste
 
@@ -16,6 +17,11 @@ def tidy(name: object) -> str:
 
 def means_unlabelled(name: str) -> bool:
     return name.lower() in (IGNORE, "unlabeled", "unlabelled")
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether a class goes by its id or its colour, for want of a name."""
+    return bool(re.fullmatch(r"[0-9]+|#[0-9a-f]{6}", name))
 
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:

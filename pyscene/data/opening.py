@@ -38,7 +38,8 @@ def open_dataset(
     masks: StrPath | None = None,
     classes: Any = None,
     unlabelled: Any = None,
-    undrawn: Literal["background", "unlabelled"] = "background",
+    undrawn: Literal["background", "unlabelled"] | None = None,
+    instances: bool = False,
 ) -> Dataset:
     """Open a folder or an archive of labelled images, whose layout is recognised.
 
@@ -47,7 +48,9 @@ def open_dataset(
         images, masks: The folders of another arrangement, inside `path` or anywhere else.
         classes: A class table's file, names in the order of their ids, or names by id or colour.
         unlabelled: The id, colour or class name of pixels without a label, or a list of them.
-        undrawn: What the pixels outside every drawn shape are.
+        undrawn: What the pixels outside every drawn shape are. By default they are the class
+            "background", but unlabelled for a model that has no such class.
+        instances: The masks hold an id for each object; read them as objects against background.
     """
     data = read_dataset(
         path,
@@ -57,6 +60,7 @@ def open_dataset(
         classes=classes,
         unlabelled=unlabelled,
         undrawn=undrawn,
+        instances=instances,
     )
     _log_notes(data)
     _refuse(data.problems)
@@ -69,7 +73,7 @@ def as_dataset(
     """A dataset, a path or (image, labels) pairs as a dataset. Training data is checked whole."""
     if isinstance(data, str | os.PathLike):
         data = open_for(purpose, data, classes=classes, **options)
-    elif options := {name: value for name, value in options.items() if value is not None}:
+    elif options := {k: v for k, v in options.items() if v is not None and v is not False}:
         raise InputError(f"{', '.join(options)}: applies only when the data is given as a path")
     elif not isinstance(data, Dataset):
         data = from_pairs(data, classes)
@@ -113,10 +117,11 @@ def read_dataset(
     masks: StrPath | None = None,
     classes: Any = None,
     unlabelled: Any = None,
-    undrawn: str = "background",
+    undrawn: str | None = None,
+    instances: bool = False,
 ) -> Dataset:
     """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
-    if undrawn not in ("background", "unlabelled"):
+    if undrawn not in (None, "background", "unlabelled"):
         raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
@@ -129,7 +134,8 @@ def read_dataset(
         _pictures_in(masks, files),
         None if classes is None else as_table(classes),
         [value for value in values if not isinstance(value, str)],
-        undrawn == "background",
+        undrawn,
+        instances,
     )
     data = folders.read(source) if masks else _recognise(source)
     if data is None:

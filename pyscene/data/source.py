@@ -19,9 +19,15 @@ class Source:
     masks: list[File] | None = None
     classes: Table | None = None
     unlabelled: Collection[int | Color] = ()
-    background: bool = True  # whether undrawn pixels are a class
+    undrawn: str | None = None  # "background" or "unlabelled", if the user said which
+    instances: bool = False  # the masks hold an id for each object
     notes: list[str] = field(default_factory=list, init=False)
     problems: list[str] = field(default_factory=list, init=False)
+
+    @property
+    def background(self) -> bool:
+        """Whether undrawn pixels are a class."""
+        return self.undrawn != "unlabelled"
 
     def find(self, *names: str) -> list[File]:
         return [file for file in self.files if file.name in names]

@@ -58,7 +58,7 @@ def read(source: Source) -> Dataset | None:
         Entry(name, image, partial(draw, frame), frame.mask or frame.annotation, frame.splits)
         for name, image, frame in _with_images(frames, source)
     ]
-    source.background &= not panoptic
+    source.undrawn = "unlabelled" if panoptic else source.undrawn
     layout = "COCO panoptic" if panoptic else "COCO instances"
     return shapes.shape_dataset(source, layout, list(classes), entries, list(classes.values()))
 

@@ -1,0 +1,94 @@
+"""Match a dataset's classes to a model's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyscene.data.colors import Color
+from pyscene.data.dataset import Dataset
+from pyscene.data.log import log
+from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder
+from pyscene.errors import InputError
+
+
+def align_classes(data: Dataset, classes: Sequence[str], colors: Sequence[Color]) -> Dataset:
+    """The same images, with class names that can be matched to a model's by `match_classes`.
+
+    Classes that no table names take the model's names, by their colours or ids. Undrawn pixels
+    are unlabelled unless the model has a background or the user asked for one. Named classes
+    stay as they are, whether or not the model has them.
+    """
+    if data.drawn_only and BACKGROUND not in classes:
+        log.info(
+            "Pixels outside every shape are unlabelled, since there is no class background; "
+            "--undrawn background adds it."
+        )
+        data = drawn_pixels(data)
+    unnamed = {name: color for name, color in data.unnamed.items() if name in data.classes}
+    if not set(unnamed) <= set(classes) and not _are_alike(unnamed, classes):
+        names = _by_color(unnamed, classes, colors) or _by_id(unnamed, classes, colors)
+        if not names:
+            raise InputError(_refusal(list(unnamed), classes))
+        pairs = [f"{old} as {new}" for old, new in names.items() if old != new]
+        log.info("The masks name no classes. Reading %s.", ", ".join(pairs))
+        data = replace(data, classes=tuple(names.get(name, name) for name in data.classes))
+    return replace(data, unnamed={}, drawn_only=None)
+
+
+def drawn_pixels(data: Dataset) -> Dataset:
+    """The dataset with its undrawn pixels unlabelled, after any choice of images and classes."""
+    if not (drawn := data.drawn_only):
+        return data
+    if dropped := [name for name in drawn.classes if name not in data.classes]:
+        drawn = drawn.without(dropped)
+    entries = {entry.name: entry for entry in drawn.entries}
+    return replace(drawn, entries=[entries[name] for name in data.names], unnamed=data.unnamed)
+
+
+def _are_alike(unnamed: dict[str, Color | None], classes: Sequence[str]) -> bool:
+    """Whether both sides go by bare ids, or both by bare colours, so that either can add more."""
+    names = {*unnamed, *classes} - {BACKGROUND}
+    return all(map(is_placeholder, names)) and len({name[0] == "#" for name in names}) == 1
+
+
+def _by_color(
+    unnamed: dict[str, Color | None], classes: Sequence[str], colors: Sequence[Color]
+) -> dict[str, str] | None:
+    known: dict[Color | None, str] = dict(zip(colors, classes, strict=True))
+    if len(known) < len(classes) or not known.keys() >= set(unnamed.values()):
+        return None
+    return {name: known[color] for name, color in unnamed.items()}
+
+
+def _by_id(
+    unnamed: dict[str, Color | None], classes: Sequence[str], colors: Sequence[Color]
+) -> dict[str, str] | None:
+    if FOREGROUND in unnamed:
+        in_order = sorted(classes, key=lambda name: name != BACKGROUND)
+        return (
+            dict(zip((BACKGROUND, FOREGROUND), in_order, strict=True))
+            if len(classes) == 2
+            else None
+        )
+    if not all(name.isdigit() and int(name) < len(classes) for name in unnamed):
+        return None
+    may_count_from_one = "0" not in unnamed and classes[0] != BACKGROUND
+    recoloured = any(c in colors and c != colors[int(name)] for name, c in unnamed.items())
+    if may_count_from_one or recoloured:
+        return None
+    return {name: classes[int(name)] for name in unnamed}
+
+
+def _refusal(unnamed: list[str], classes: Sequence[str]) -> str:
+    if FOREGROUND in unnamed:
+        rest = BACKGROUND if BACKGROUND in classes else "unlabelled"
+        example = f"--classes {rest},NAME"
+    else:
+        example = f"--classes TABLE, with lines such as `{unnamed[-1]} {classes[-1]}`"
+    return (
+        f"the masks hold {_listed(unnamed)} and name no classes, so they could match "
+        f"{_listed(classes)} in more than one way, or in none. Say which is which with {example}"
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + ", …" * (len(names) > 8)
