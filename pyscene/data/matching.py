@@ -6,7 +6,8 @@ from dataclasses import replace
 from pyscene.data.colors import Color
 from pyscene.data.dataset import Dataset
 from pyscene.data.log import log
-from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder
+from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder, match_classes
+from pyscene.data.shapes import without_undrawn
 from pyscene.errors import InputError
 
 
@@ -17,31 +18,23 @@ def align_classes(data: Dataset, classes: Sequence[str], colors: Sequence[Color]
     are unlabelled unless the model has a background or the user asked for one. Named classes
     stay as they are, whether or not the model has them.
     """
-    if data.drawn_only and BACKGROUND not in classes:
-        log.info(
-            "Pixels outside every shape are unlabelled, since there is no class background; "
-            "--undrawn background adds it."
-        )
-        data = drawn_pixels(data)
-    unnamed = {name: color for name, color in data.unnamed.items() if name in data.classes}
+    if BACKGROUND in data.classes and match_classes([BACKGROUND], classes) == [-1]:
+        if (drawn := without_undrawn(data)) is not data:
+            log.info("Undrawn pixels are unlabelled; `--undrawn background` makes them a class.")
+        data = drawn
+    unnamed = {
+        name: color if name in data.own_colors else None
+        for name, color in zip(data.classes, data.colors, strict=True)
+        if name in data.unnamed and (name != BACKGROUND or FOREGROUND in data.unnamed)
+    }
     if not set(unnamed) <= set(classes) and not _are_alike(unnamed, classes):
         names = _by_color(unnamed, classes, colors) or _by_id(unnamed, classes, colors)
-        if not names:
+        if not names or not set(data.classes).difference(names).isdisjoint(names.values()):
             raise InputError(_refusal(list(unnamed), classes))
         pairs = [f"{old} as {new}" for old, new in names.items() if old != new]
         log.info("The masks name no classes. Reading %s.", ", ".join(pairs))
         data = replace(data, classes=tuple(names.get(name, name) for name in data.classes))
-    return replace(data, unnamed={}, drawn_only=None)
-
-
-def drawn_pixels(data: Dataset) -> Dataset:
-    """The dataset with its undrawn pixels unlabelled, after any choice of images and classes."""
-    if not (drawn := data.drawn_only):
-        return data
-    if dropped := [name for name in drawn.classes if name not in data.classes]:
-        drawn = drawn.without(dropped)
-    entries = {entry.name: entry for entry in drawn.entries}
-    return replace(drawn, entries=[entries[name] for name in data.names], unnamed=data.unnamed)
+    return replace(data, unnamed=frozenset(), undrawn_background=False)
 
 
 def _are_alike(unnamed: dict[str, Color | None], classes: Sequence[str]) -> bool:

@@ -149,6 +149,8 @@ def read_dataset(
         raise InputError("\n".join([summary, *_first(data.notes, 6)]))
     if not masks:
         _refuse_a_second_dataset(source, data)
+    if undrawn:
+        data = replace(data, undrawn_background=False)
     if names := [value for value in values if isinstance(value, str)]:
         indices = match_classes(names, data.classes)
         if -1 in indices:

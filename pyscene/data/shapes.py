@@ -1,7 +1,8 @@
 """What the layouts with drawn shapes share: the background, and limits on a shape."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,34 +18,62 @@ from pyscene.errors import InputError
 UNDRAWN = -2  # in a frame's labels, until the dataset knows whether it has a background
 
 
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class MixedBackground(Dataset):
+    """A dataset whose background is partly shapes of that name, and partly undrawn."""
+
+    drawn_only: Dataset
+
+
+def without_undrawn(data: Dataset) -> Dataset:
+    """The dataset with its undrawn pixels unlabelled, unless the user said what they are."""
+    if not isinstance(data, MixedBackground):
+        return data.without([BACKGROUND]) if data.undrawn_background else data
+    drawn = data.drawn_only.without([c for c in data.drawn_only.classes if c not in data.classes])
+    entries = {entry.name: entry for entry in drawn.entries}
+    return replace(drawn, entries=[entries[name] for name in data.names])
+
+
 def shape_dataset(
     source: Source,
     layout: str,
     names: Sequence[str],
+    used: Collection[str],
     entries: list[Entry],
     colors: Sequence[Color | None] = (),
 ) -> Dataset:
-    """The entries' labels are indices into `names`, or UNDRAWN outside every shape."""
-    classes = [name for name in dict.fromkeys(names) if not means_unlabelled(name)]
-    if source.background and BACKGROUND not in classes and any(map(_has_undrawn, entries)):
-        classes.insert(0, BACKGROUND)
-    index = {name: label for label, name in enumerate(classes)}
-    undrawn = index.get(BACKGROUND, -1) if source.background else -1
-    renumber = np.array([*(index.get(name, -1) for name in names), undrawn, -1], np.int16)
+    """The entries' labels are indices into `names`, or UNDRAWN outside every shape.
 
-    def renumbered(labels: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
-        return lambda size: renumber[labels(size)]
-
-    unlabelled = [f"shapes named {name}" for name in names if means_unlabelled(name)]
-    unlabelled += [] if source.background else ["pixels outside every shape"]
+    `used` are the names that some shape has.
+    """
+    drawn = [name for name in dict.fromkeys(names) if not means_unlabelled(name)]
+    ignored = [f"shapes named {name}" for name in names if means_unlabelled(name)]
     given = dict(zip(names, colors, strict=False))
-    return source.dataset(
-        layout,
-        classes,
-        [replace(entry, labels=renumbered(entry.labels)) for entry in entries],
-        ", ".join(unlabelled) or "nothing",
-        [given.get(name) for name in classes],
-    )
+
+    def dataset(classes: list[str], undrawn: str | None) -> Dataset:
+        index = {name: label for label, name in enumerate(classes)}
+        renumber = np.array([*(index.get(name, -1) for name in (*names, undrawn)), -1], np.int16)
+        return source.dataset(
+            layout,
+            classes,
+            [replace(e, labels=partial(_renumbered, e.labels, renumber)) for e in entries],
+            ", ".join(ignored + ["pixels outside every shape"] * (not undrawn)) or "nothing",
+            [given.get(name) for name in classes],
+        )
+
+    if not source.background:
+        return dataset(drawn, None)
+    adds = BACKGROUND not in drawn and any(map(_has_undrawn, entries))
+    data = dataset([BACKGROUND, *drawn] if adds else drawn, BACKGROUND)
+    if source.undrawn or BACKGROUND not in data.classes:
+        return data
+    if BACKGROUND in used:
+        return MixedBackground(**vars(data), drawn_only=dataset(drawn, None))
+    return replace(data, undrawn_background=True)
+
+
+def _renumbered(labels: Callable[[Any], np.ndarray], renumber: np.ndarray, size: Any) -> np.ndarray:
+    return renumber[labels(size)]
 
 
 def canvas(stated: tuple[Any, Any], size: tuple[int, int], file: File) -> np.ndarray:

@@ -19,7 +19,7 @@ from pyscene.data.limits import MAX_FILE_BYTES, MAX_TAR_BYTES
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
-_PICTURE_KINDS = "jpg jpeg jfif mpo png tif tiff bmp webp gif ppm pgm avif heic"
+_PICTURE_KINDS = "jpg jpeg jfif mpo png tif tiff gtif gtiff bmp webp gif ppm pgm avif heic"
 PICTURE_SUFFIXES = frozenset(f".{kind}" for kind in _PICTURE_KINDS.split())
 # What file managers, editors and pyscene itself leave among users' files.
 _STRAY = re.compile(

@@ -1,5 +1,7 @@
 """The ADE20K scene parsing benchmark: 150 classes from id 1, and 0 for all else."""
 
+from dataclasses import replace
+
 from pyscene.data.dataset import Dataset
 from pyscene.data.masks import LabelMap, coded_dataset
 from pyscene.data.names import IGNORE
@@ -23,4 +25,5 @@ def read(source: Source) -> Dataset | None:
         }
     void = [0, *(value for value in source.unlabelled if isinstance(value, int))]
     pairs = source.pair(source.images_under(IMAGE_FOLDERS), masks)
-    return coded_dataset(source, "ADE20K", pairs, LabelMap(names | dict.fromkeys(void, IGNORE)))
+    data = coded_dataset(source, "ADE20K", pairs, LabelMap(names | dict.fromkeys(void, IGNORE)))
+    return replace(data, unnamed=frozenset(() if table else data.classes))

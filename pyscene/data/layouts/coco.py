@@ -60,7 +60,9 @@ def read(source: Source) -> Dataset | None:
     ]
     source.undrawn = "unlabelled" if panoptic else source.undrawn
     layout = "COCO panoptic" if panoptic else "COCO instances"
-    return shapes.shape_dataset(source, layout, list(classes), entries, list(classes.values()))
+    names = list(classes)
+    used = {names[number] for frame in frames for number, _ in frame.parts}
+    return shapes.shape_dataset(source, layout, names, used, entries, list(classes.values()))
 
 
 def _documents(source: Source) -> dict[File, Json]:

@@ -93,7 +93,7 @@ def read(source: Source) -> Dataset | None:
         for file, image in frames.items()
     ]
     colors = [row.color for row in source.classes.rows] if source.classes else []
-    return shapes.shape_dataset(source, "labelme", names, entries, colors)
+    return shapes.shape_dataset(source, "labelme", names, uses, entries, colors)
 
 
 def _classes(source: Source, uses: Counter[str]) -> tuple[list[str], dict[str, int]]:
