@@ -20,6 +20,10 @@ struct Hinge {
   float* gradient;  // N×D, uninitialised; null when only the loss is wanted
 };
 
+// Matrix products give xᵢ − xⱼ only to within a rounding of the centred rows. So it is taken
+// directly where their squared norms are over this many times their squared distance.
+constexpr float kMostGradientCancellation = 1024;
+
 #define PYSCENE_BAD_HINGE_LABEL "labels must be -1 (unlabelled) or a class from 0 up"
 
 PYSCENE_INLINE double hinge_scale(int64_t labelled, bool mean) {

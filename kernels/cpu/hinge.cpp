@@ -4,7 +4,7 @@
 // turns their bits into pulls (ℓ where the bit is set, else 0) and multiplies the rows by those.
 //
 // So a pair is measured once, only bits pass between threads, and the result does not depend on
-// who takes which task. Strips go in bands, which keeps the bits to kBand a row.
+// who takes which task. Strips go in batches, which keeps the bits to kBatch a row.
 #include <numeric>
 #include <stdexcept>
 #include <thread>
@@ -23,7 +23,7 @@ constexpr int kTileVectors = 2;
 constexpr int kStrip = kTileVectors * kLanes;
 constexpr int kBlock = 64;       // rows that are summed apart before they join a total
 constexpr int kMostOwned = 128;  // rows of the gradient in a task
-constexpr int64_t kBand = 128 * kLanes;
+constexpr int64_t kBatch = 128 * kLanes;
 
 // The rows that take part. Everything below numbers them by their place here.
 struct Labelled {
@@ -52,15 +52,15 @@ struct Labelled {
   int64_t count = 0;
 };
 
-// For each kLanes rows of a band and each row from there on, a bit for each lane: whether the pair
+// For each kLanes rows of a batch and each row from there on, a bit for each lane: whether the pair
 // has a positive margin.
 class Marks {
  public:
   explicit Marks(int64_t rows)
-      : rows_(round_up(rows, kStrip)), bits_(std::min(rows_, kBand) / kLanes * rows_) {}
+      : rows_(round_up(rows, kStrip)), bits_(std::min(rows_, kBatch) / kLanes * rows_) {}
 
   uint16_t* of(int64_t first, int64_t row) const {
-    return bits_ + first % kBand / kLanes * rows_ + row;
+    return bits_ + first % kBatch / kLanes * rows_ + row;
   }
 
   // Two groups' marks are kept with the earlier.
@@ -76,6 +76,7 @@ struct Pairs {
   const Hinge& problem;
   const Rows embeddings;
   const Labelled labelled;
+  const float* centre;
   const Marks marks{labelled.count};
 
   // Points to `size` rows from `first` on. The first stands in for any past the end.
@@ -95,11 +96,15 @@ class Strip {
         own_(pairs.embeddings.padded_width()),
         spare_(kStrip * pairs.embeddings.padded_width()) {}
 
+  // Whether a marked pair so far was too close, for its distance from the centre, for products.
+  bool cancels() const { return cancels_; }
+
   // Marks the pairs whose earlier row is in the strip, and returns their margins in both orders.
   double measure(int64_t first) {
     const int64_t count = pairs_.labelled.count;
     const int32_t rows = std::min<int64_t>(kStrip, count - first);
     double loss = open(first) ? 0 : kNaN;
+    std::fill_n(closest_, kTileVectors, splat(kInfinity));
     for (int64_t block = first, size; block < count; block += size) {
       const bool itself = block == first;
       size = itself ? rows : std::min<int64_t>(kBlock, count - block);
@@ -109,10 +114,24 @@ class Strip {
         loss += (itself ? 1. : 2.) *
                 reduce(lane_numbers() + v * kLanes < rows ? margins[v] : Floats{}, add);
     }
+    if (pairs_.problem.gradient) check_cancellation(rows);
     return loss;
   }
 
  private:
+  void check_cancellation(int32_t rows) {
+    Column norms{};
+    for (int64_t d = 0; d < pairs_.embeddings.width(); ++d)
+      for (int v = 0; v < kTileVectors; ++v) {
+        const Floats centred = own_[d][v] - pairs_.centre[d];
+        norms[v] = fma(centred, centred, norms[v]);
+      }
+    for (int v = 0; v < kTileVectors; ++v) {
+      const Floats both = lane_numbers() + v * kLanes < rows ? 2 * norms[v] : Floats{};
+      cancels_ |= at_most(both, kMostGradientCancellation * closest_[v]) != kAllLanes;
+    }
+  }
+
   // Returns whether the strip's rows are finite.
   bool open(int64_t first) {
     const float* rows[kStrip];
@@ -148,7 +167,7 @@ class Strip {
     for (int v = 0; v < kTileVectors; ++v) {
       const int64_t start = first + v * kLanes;
       uint16_t* marks = pairs_.marks.of(start, other);
-      Floats sum{};
+      Floats sum{}, closest = closest_[v];
       PYSCENE_UNROLL
       for (int j = 0; j < kTile; ++j) {
         const Floats sign = pairs_.labelled.signs(start, other + j);
@@ -159,7 +178,9 @@ class Strip {
                                                                   : margin;
         marks[j] = at_most(margin, Floats{}) ^ kAllLanes;
         sum += margin;
+        closest = margin <= 0 ? closest : min(closest, squares[j][v]);
       }
+      closest_[v] = closest;
       margins[v] += sum;
     }
   }
@@ -167,28 +188,31 @@ class Strip {
   const Pairs& pairs_;
   Buffer<Column> own_;
   Buffer<float> spare_;
+  Column closest_;  // the least squared distance of each row's marked pairs
+  bool cancels_ = false;
 };
 
 // Row i's gradient is scale · (xᵢ · Σⱼ pull − Σⱼ pull · xⱼ). Rows are taken less their centre, so
-// that the two terms do not cancel.
+// that the two terms do not cancel. Where they still would, as for tight classes far apart, the
+// Direct form sums pull · (xᵢ − xⱼ) instead, with twice the arithmetic.
+template <bool Direct>
 class Gradient {
   static constexpr int kPitch = kBlock + 1;  // keeps one row's vectors in different cache sets
 
  public:
-  Gradient(const Pairs& pairs, const float* centre, int64_t most_owned)
+  Gradient(const Pairs& pairs, int64_t most_owned)
       : pairs_(pairs),
-        centre_(centre),
         vectors_(pairs.embeddings.padded_width() / kLanes),
         block_(vectors_ * kPitch),
         pulled_(most_owned * vectors_),
-        spare_(vectors_ * kLanes) {}
+        spare_(kTile * vectors_ * kLanes) {}
 
-  // Gives the rows [first, last) their share of the pairs whose earlier row is in the band.
-  void add_band(int64_t band, int64_t first, int64_t last, float scale) {
-    const int64_t count = pairs_.labelled.count, band_end = std::min(band + kBand, count);
+  // Gives the rows [first, last) their share of the pairs whose earlier row is in the batch.
+  void add_batch(int64_t batch, int64_t first, int64_t last, float scale) {
+    const int64_t count = pairs_.labelled.count, batch_end = std::min(batch + kBatch, count);
     std::fill_n(+pulled_, round_up(last - first, kTile) * vectors_, Floats{});
     Floats net_pulls[kMostOwned / kLanes] = {};
-    for (int64_t block = band; block < (first < band_end ? count : band_end); block += kBlock) {
+    for (int64_t block = batch; block < (first < batch_end ? count : batch_end); block += kBlock) {
       const int size = std::min<int64_t>(kBlock, count - block);
       // Other threads wrote these, so they are slow to arrive.
       for (int64_t own = first; own < last; own += kLanes)
@@ -198,14 +222,18 @@ class Gradient {
         for_each_centred(block + j, [to = block_ + j](int64_t at, int, Floats x) {
           to[at / kLanes * kPitch] = x;
         });
-      for (int64_t own = first; own < last && std::min(own, block) < band_end; own += kLanes) {
+      for (int64_t own = first; own < last && std::min(own, block) < batch_end; own += kLanes) {
         net_pulls[(own - first) / kLanes] += find_pulls(own, block, size);
         for (int i = 0; i < lanes_left(own, last); i += kTile) {
           Floats* pulled = pulled_ + (own - first + i) * vectors_;
-          int64_t v = 0;
-          for (; v + kTileVectors <= vectors_; v += kTileVectors)
-            pull<kTileVectors>(i, v, size, pulled);
-          for (; v < vectors_; ++v) pull<1>(i, v, size, pulled);
+          if constexpr (Direct) {
+            pull_differences(own, i, size, pulled);
+          } else {
+            int64_t v = 0;
+            for (; v + kTileVectors <= vectors_; v += kTileVectors)
+              pull<kTileVectors>(i, v, size, pulled);
+            for (; v < vectors_; ++v) pull<1>(i, v, size, pulled);
+          }
         }
       }
     }
@@ -214,9 +242,9 @@ class Gradient {
       float* to =
           pairs_.problem.gradient + pairs_.labelled.rows[first + i] * pairs_.embeddings.width();
       const Floats* pulled = pulled_ + i * vectors_;
-      const float net_pull = net_pulls[i / kLanes][i % kLanes];
+      const float net_pull = Direct ? 0 : net_pulls[i / kLanes][i % kLanes];
       for_each_centred(first + i, [=](int64_t at, int n, Floats x) {
-        const Floats before = band ? read<Float32>(to + at, n) : Floats{};
+        const Floats before = batch ? read<Float32>(to + at, n) : Floats{};
         write<Float32>(to + at, fma(x * net_pull - pulled[at / kLanes], splat(scale), before), n);
       });
     }
@@ -225,10 +253,10 @@ class Gradient {
  private:
   template <typename Body>
   PYSCENE_INLINE void for_each_centred(int64_t row, Body body) const {
-    const float *values, *centre = centre_;
+    const float *values, *centre = pairs_.centre;
     pairs_.embeddings.get(&pairs_.labelled.rows[row], 1, spare_, &values);
     for_each_vector(pairs_.embeddings.width(), [&](int64_t at, int n) PYSCENE_INLINED {
-      body(at, n, read<Float32>(values + at, n) - load(centre + at));
+      body(at, n, read<Float32>(values + at, n) - (Direct ? Floats{} : load(centre + at)));
     });
   }
 
@@ -267,8 +295,26 @@ class Gradient {
     for (int v = 0; v < Vectors; ++v) pulled[i * vectors_ + vector + v] += sums[i][v];
   }
 
+  // Adds the block's Σⱼ pull · (xⱼ − xᵢ) for kTile of the rows that start at `own`.
+  void pull_differences(int64_t own, int lane, int size, Floats* pulled) const {
+    const float* rows[kTile];
+    pairs_.get(own + lane, kTile, spare_, rows);
+    for_each_vector(pairs_.embeddings.width(), [&](int64_t at, int n) PYSCENE_INLINED {
+      Floats x[kTile], sums[kTile] = {};
+      PYSCENE_UNROLL
+      for (int i = 0; i < kTile; ++i) x[i] = read<Float32>(rows[i] + at, n);
+      const Floats* others = block_ + at / kLanes * kPitch;
+      const float* pulls = reinterpret_cast<const float*>(pulls_) + lane;
+      for (int j = 0; j < size; ++j, pulls += kLanes) {
+        PYSCENE_UNROLL
+        for (int i = 0; i < kTile; ++i) sums[i] = fma(splat(pulls[i]), others[j] - x[i], sums[i]);
+      }
+      PYSCENE_UNROLL
+      for (int i = 0; i < kTile; ++i) pulled[i * vectors_ + at / kLanes] += sums[i];
+    });
+  }
+
   const Pairs& pairs_;
-  const float* centre_;
   const int64_t vectors_;
   Buffer<Floats> block_, pulled_;
   Buffer<float> spare_;
@@ -276,9 +322,10 @@ class Gradient {
 };
 
 void hinge_of_rows(const Hinge& problem, const Rows& embeddings, Context& context) {
-  const Pairs pairs{problem, embeddings, Labelled(problem.labels)};
-  const int64_t count = pairs.labelled.count, padded = embeddings.padded_width();
+  const int64_t padded = embeddings.padded_width();
   const Buffer<float> centre(4 * padded);
+  const Pairs pairs{problem, embeddings, Labelled(problem.labels), centre};
+  const int64_t count = pairs.labelled.count;
   if (problem.gradient) {
     find_centre(embeddings, pairs.labelled.rows.data(), count, centre, centre + padded);
     if (count < problem.labels.size[0])
@@ -287,30 +334,35 @@ void hinge_of_rows(const Hinge& problem, const Rows& embeddings, Context& contex
 
   const double scale = hinge_scale(count, problem.mean);
   std::vector<double> losses(ceil_div(count, kStrip));
-  for (int64_t band = 0; band < count; band += kBand) {
-    const int64_t later = count - band, own = std::min(kBand, later);
+  for (int64_t batch = 0; batch < count; batch += kBatch) {
+    const int64_t later = count - batch, own = std::min(kBatch, later);
     const int64_t strips = ceil_div(own, kStrip), groups = ceil_div(later, kLanes);
     // Less than the arithmetic takes, since each further thread has to fetch every row again.
     const double cycles = own * (later - own / 2.) * (padded + 8) / kLanes / 2;
     const int64_t parts = round_up(ceil_div(later, kMostOwned), workers(context, strips, cycles));
     const auto start = [&](int64_t part) {
-      return std::min(count, band + groups * part / parts * kLanes);
+      return std::min(count, batch + groups * part / parts * kLanes);
     };
     // One fork serves both passes. A thread waits only once every strip is in running hands.
     std::atomic<int64_t> measured{0};
+    std::atomic<bool> cancels{false};
     Tasks second_pass(parts);
     share(context, strips, cycles, [&](Tasks& first_pass) {
       Strip strip(pairs);
       int64_t done = 0;
       for (int64_t task; first_pass.take(task); ++done)
-        losses[band / kStrip + task] = strip.measure(band + task * kStrip);
+        losses[batch / kStrip + task] = strip.measure(batch + task * kStrip);
       if (!problem.gradient) return;
+      if (strip.cancels()) cancels = true;
       measured += done;
-      Gradient gradient(pairs, centre, ceil_div(groups, parts) * kLanes);
-      for (int64_t task; second_pass.take(task);) {
-        while (measured < strips) std::this_thread::yield();
-        gradient.add_band(band, start(task), start(task + 1), 4 * scale);
-      }
+      const auto add_gradients = [&](auto gradient) {
+        for (int64_t task; second_pass.take(task);)
+          gradient.add_batch(batch, start(task), start(task + 1), 4 * scale);
+      };
+      while (measured < strips) std::this_thread::yield();
+      const int64_t most_owned = ceil_div(groups, parts) * kLanes;
+      cancels ? add_gradients(Gradient<true>(pairs, most_owned))
+              : add_gradients(Gradient<false>(pairs, most_owned));
     });
   }
   *problem.loss = std::accumulate(losses.begin(), losses.end(), 0.) * scale;

@@ -17,7 +17,7 @@ constexpr int kWarps = kThreads / kWarp;
 constexpr int kSlice = 2;  // the chunks of the gradient that a warp can hold
 // The products give a squared distance to within about 2⁻²² of the two squared norms, so those may
 // exceed it only so many times.
-constexpr float kMostCancellation = 32;
+constexpr float kMostCancellation = 32;  // to 1 + the square, which is the margin's size
 
 struct Workspace {
   int64_t rows, width;  // padded to whole chunks
@@ -178,7 +178,8 @@ class Rows {
         const float excess = margin(sign, square);
         const bool clear = excess < -epsilon * size;
         const bool counts =
-            is_pair && excess > epsilon * size && size < kMostCancellation * (1 + square);
+            is_pair && excess > epsilon * size &&
+            size < fminf(kMostCancellation * (1 + square), kMostGradientCancellation * square);
         if (is_pair && !clear && !counts) unsettled |= 1u << (8 * i + j);
         active[j] = counts ? sign : 0;
         loss += counts ? excess : 0;

@@ -58,13 +58,25 @@ def test_wide_embeddings(backend):
 
 
 @pytest.mark.parametrize("least_label", [-1, 0])
-def test_more_rows_than_one_band(backend, least_label):
+def test_more_rows_than_one_batch_of_strips(backend, least_label):
     n = backend.size(2200, 200)
     check(backend, on_a_grid(n, 2), torch.randint(least_label, 30, (n,)))
 
 
 def test_a_large_common_offset(backend):
     check(backend, on_a_grid(70, 16) + 4096, torch.randint(3, (70,)))
+
+
+@pytest.mark.parametrize(
+    ("apart", "spread", "tau"), [(1e5, 1, 1.5), (1e3, 1, 1.5), (30, 2**-10, 0.5), (1, 2**-14, 0.5)]
+)
+@pytest.mark.parametrize("many", [False, True])
+def test_tight_classes_far_apart(backend, apart, spread, tau, many):
+    """Each row's gradient is a sum of short differences between long vectors."""
+    n, d = (backend.size(2200, 130), 3) if many else (70, 37)
+    labels = torch.arange(n) % 3
+    centres = (apart * torch.randn(3, d)).round() + torch.eye(3, d) * 4
+    check(backend, centres[labels] + spread * on_a_grid(n, d), labels, tau=tau)
 
 
 def test_one_stray_row_costs_the_others_no_accuracy(backend):
