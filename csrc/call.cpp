@@ -15,6 +15,14 @@ std::string device_name(bool cuda, int index) {
   return cuda ? "cuda:" + std::to_string(index) : "cpu";
 }
 
+// An allocation also fails after a device-side assertion, or in a graph capture that has gone
+// wrong. An older torch logs the cause instead of keeping it.
+std::string last_torch_error() {
+  static const auto what = reinterpret_cast<const char* (*)()>(
+      dlsym(RTLD_DEFAULT, "torch_exception_get_what_without_backtrace"));
+  return what ? what() : "torch has logged the cause";
+}
+
 }  // namespace
 
 const char* type_name(const Tensor& tensor) {
@@ -105,7 +113,8 @@ Tensor Call::empty(const std::vector<int64_t>& sizes, ScalarType type,
       sizes.size(), sizes.data(), strides.data(), to<int32_t>(from(type)),
       cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu(), device_, &tensor);
   if (error != AOTI_TORCH_SUCCESS)
-    throw std::runtime_error("out of memory on " + device_name(cuda_, device_));
+    throw std::runtime_error("cannot allocate on " + device_name(cuda_, device_) + ": " +
+                             last_torch_error());
   Tensor result(tensor);
   if (!cuda_) prefer_huge_pages(result.mutable_data_ptr(), result.numel() * result.element_size());
   return result;

@@ -19,7 +19,8 @@ def as_tensor(array: Any) -> torch.Tensor:
     if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")  # torch has no such views
     if is_cupy(array):
-        return torch.from_dlpack(array)
+        with array.device:  # DLPack exports only from the current GPU
+            return torch.from_dlpack(array)
     if array.flags.writeable:
         return torch.from_numpy(array)
     with warnings.catch_warnings():
@@ -35,7 +36,10 @@ def like(model: Array, tensor: Any) -> Array:
     """`tensor` as the kind of array that `model` is."""
     if isinstance(model, torch.Tensor):
         return tensor
-    return sys.modules["cupy"].from_dlpack(tensor) if is_cupy(model) else tensor.numpy()
+    if not is_cupy(model):
+        return tensor.numpy()
+    with torch.cuda.device(tensor.device):  # DLPack exports only from the current GPU
+        return sys.modules["cupy"].from_dlpack(tensor)
 
 
 def is_cupy(array: Any) -> bool:

@@ -111,6 +111,16 @@ def test_cupy_arrays_go_in_and_out_without_a_copy():
     same_bits(torch.from_dlpack(cells), ops.pyramid_pool(torch.from_dlpack(features)))
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_cupy_arrays_on_a_gpu_that_is_not_the_current_one():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Device(1):
+        keys = cupy.random.default_rng(0).random((300, 8), dtype=cupy.float32)
+    _, indices = ops.knn(keys, keys, 1)
+    assert (indices.device.id, torch.cuda.current_device()) == (1, 0)
+    assert indices.get()[:, 0].tolist() == list(range(300))
+
+
 def test_cupy_arrays_on_a_stream_of_their_own():
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):

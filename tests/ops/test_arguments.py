@@ -50,6 +50,11 @@ def test_a_bad_argument_is_named(operator, change, message):
         operator(**GOOD[operator] | change)
 
 
+def test_a_failed_allocation_gives_torchs_own_cause():
+    with pytest.raises(RuntimeError, match=r"cannot allocate on cpu: .*(overflow|logged)"):
+        torch.ops.pyscene.upsample_argmax(torch.ones(1, 1, 1), 2**31, 2**31)
+
+
 def test_a_list_is_no_array():
     with pytest.raises(TypeError, match="NumPy or CuPy array, not list"):
         ops.knn([[1.0]], X, 1)
