@@ -44,6 +44,14 @@ PyObject* cuda_build(PyObject*, PyObject*) {
 #endif
 }
 
+PyObject* cpu_has_bfloat16(PyObject*, PyObject*) {
+#ifdef __x86_64__
+  return PyBool_FromLong(__builtin_cpu_supports("avx512bf16") != 0);
+#else
+  return PyBool_FromLong(false);
+#endif
+}
+
 PyObject* compiler(PyObject*, PyObject*) {
 #ifdef __clang__
   return Py_BuildValue("s", __VERSION__);
@@ -58,6 +66,7 @@ PyMethodDef functions[] = {
     {"current_backend", current_backend, METH_NOARGS, "(name, backend) that serves CPU tensors."},
     {"use_backend", use_backend, METH_O, "Serve CPU tensors with this backend."},
     {"cuda_build", cuda_build, METH_NOARGS, "(architectures, toolkit version, driver version)."},
+    {"cpu_has_bfloat16", cpu_has_bfloat16, METH_NOARGS, "Whether the CPU has AVX-512 BF16."},
     {"compiler", compiler, METH_NOARGS, "The C++ compiler that built this module."},
     {}};
 

@@ -5,6 +5,7 @@ from torch import nn
 
 from pyscene import ops
 from pyscene.errors import InputError
+from pyscene.ops.extension import cpu_has_bfloat16
 
 Device = str | torch.device | None
 
@@ -24,7 +25,18 @@ def choose_device(device: Device) -> torch.device:
         raise InputError(f"The kernels run on the CPU and on CUDA, not on {device.type}.")
     if (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch finds no GPU {device}.")
-    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+    if device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    if not ops.runs_on(device):
+        needed = "{}.{}".format(*torch.cuda.get_device_capability(device))
+        build = ops.build_info()
+        built = f"CUDA {build.cuda_version} and {' '.join(build.cuda_architectures)}"
+        raise InputError(
+            f"The kernels cannot run on {device}: they were built for "
+            f"{built if build.cuda_version else 'the CPU only'}. Use the CPU, or install again "
+            f"with TORCH_CUDA_ARCH_LIST={needed} and an nvcc that is no newer than the driver."
+        )
+    return device
 
 
 def move(module: nn.Module, device: torch.device) -> None:
@@ -36,7 +48,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Where it is emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return cpu_has_bfloat16() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def fast_type(device: torch.device) -> torch.dtype:

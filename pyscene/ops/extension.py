@@ -17,6 +17,7 @@ except ModuleNotFoundError:
     ) from None
 
 operators = torch.ops.pyscene
+cpu_has_bfloat16 = _C.cpu_has_bfloat16
 library = torch.library.Library("pyscene", "FRAGMENT")
 
 if _forced := os.environ.get("PYSCENE_VECTOR_LEVEL"):

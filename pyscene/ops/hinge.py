@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
-from pyscene.ops.autograd import differentiable, may_need_gradient
-from pyscene.ops.extension import on_one_device, operators
+from pyscene.ops.autograd import differentiable
+from pyscene.ops.extension import on_one_device
 
 
 def pairwise_hinge_loss(
@@ -37,7 +37,8 @@ def pairwise_hinge_loss(
     if reduction not in ("sum", "mean"):
         raise ValueError(f"reduction must be 'sum' or 'mean', not {reduction!r}")
     tensor = as_tensor(embeddings)
-    loss, _ = _hinge(tensor, as_tensor(labels), tau, reduction == "mean", may_need_gradient(tensor))
+    with_gradient = tensor.requires_grad and torch.is_grad_enabled()
+    loss, _ = _hinge(tensor, as_tensor(labels), tau, reduction == "mean", with_gradient)
     return like(embeddings, loss)
 
 
@@ -51,8 +52,9 @@ def _fake(
     return loss, loss.new_empty(rows if with_gradient else 0, width)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1])
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    embeddings, labels, ctx.tau, ctx.mean, ctx.with_gradient = inputs
+    ctx.save_for_backward(*(output[1:] if ctx.with_gradient else (embeddings, labels)))
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
@@ -60,8 +62,11 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
 def _backward(ctx: Any, scale: Tensor, _: None) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled():
         raise NotImplementedError("pairwise_hinge_loss has no second derivative")
-    (gradient,) = ctx.saved_tensors
+    if ctx.with_gradient:
+        (gradient,) = ctx.saved_tensors
+    else:  # under torch.vmap, the embeddings did not say that they require one
+        _, gradient = _hinge(*ctx.saved_tensors, ctx.tau, ctx.mean, True)
     return gradient * scale, None, None, None, None
 
 
-_hinge = differentiable(operators.pairwise_hinge.default, _remember, _backward)
+_hinge = differentiable("pairwise_hinge", _setup, _backward)

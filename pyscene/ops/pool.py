@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
 from pyscene.ops.autograd import differentiable
-from pyscene.ops.extension import operators
 
 
 def pyramid_pool(features: Array, levels: int = 2) -> Array:
@@ -46,7 +45,7 @@ def _fake_backward(
     return gradient.new_empty(images, channels, height, width)
 
 
-def _remember(ctx: Any, inputs: tuple[Tensor, int], output: Tensor) -> None:
+def _setup(ctx: Any, inputs: tuple[Tensor, int], output: Tensor) -> None:
     features, levels = inputs
     (_, _, height, width), strides = features.shape, features.stride()
     ctx.pyramid = height, width, levels, bool(strides[1] < strides[3])
@@ -56,7 +55,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
     return _spread(gradient, *ctx.pyramid), None
 
 
-def _remember_levels(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_levels(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.levels = inputs[3]
 
 
@@ -65,7 +64,5 @@ def _second_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 
 # Pooling is linear, so each of the two kernels is the other's derivative.
-_pool = differentiable(operators.pyramid_pool.default, _remember, _backward)
-_spread = differentiable(
-    operators.pyramid_pool_backward.default, _remember_levels, _second_backward
-)
+_pool = differentiable("pyramid_pool", _setup, _backward)
+_spread = differentiable("pyramid_pool_backward", _setup_levels, _second_backward)

@@ -1,4 +1,4 @@
-"""Eager calls record their own node. Whatever watches or transforms a call must not notice."""
+"""The differentiable operators under torch's modes, tracers and transforms."""
 
 import pytest
 import torch
@@ -9,22 +9,14 @@ from torch.utils.checkpoint import checkpoint
 from pyscene import ops
 from tests.ops.cases import same_bits
 
-OPERATORS = torch.ops.pyscene
-
 
 def labels(x):
     return torch.arange(len(x)) % 3
 
 
 CALLS = {
-    "pairwise_hinge": (
-        lambda x: ops.pairwise_hinge_loss(x, labels(x)),
-        lambda x: OPERATORS.pairwise_hinge(x, labels(x), 1.5, False, True)[0],
-    ),
-    "pyramid_pool": (
-        lambda x: ops.pyramid_pool(x[None, None]),
-        lambda x: OPERATORS.pyramid_pool(x[None, None], 2),
-    ),
+    "pairwise_hinge": lambda x: ops.pairwise_hinge_loss(x, labels(x)),
+    "pyramid_pool": lambda x: ops.pyramid_pool(x[None, None]),
 }
 pytestmark = pytest.mark.parametrize("name", CALLS)
 
@@ -39,13 +31,9 @@ def with_gradient(function, x):
     return result, torch.autograd.grad(result.square().sum(), x)[0]
 
 
-def test_the_registered_derivative_gives_the_same(name, x):
-    same_bits(*(with_gradient(function, x) for function in CALLS[name]))
-
-
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_nothing_is_recorded_without_gradients(name, x, mode):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     with mode():
         result = public(x)
     assert not result.requires_grad
@@ -53,13 +41,13 @@ def test_nothing_is_recorded_without_gradients(name, x, mode):
 
 
 def test_checkpointing(name, x):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     again = with_gradient(lambda x: checkpoint(public, x, use_reentrant=False), x)
     same_bits(again, with_gradient(public, x))
 
 
 def test_the_profiler_and_tracers_see_the_operator(name, x):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     with torch.autograd.profiler.profile() as profile:
         public(x.detach())
     assert f"pyscene::{name}" in [event.name for event in profile.function_events]
@@ -68,21 +56,21 @@ def test_the_profiler_and_tracers_see_the_operator(name, x):
 
 
 def test_fake_tensors(name, x):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     with FakeTensorMode() as mode:
         fakes = with_gradient(public, mode.from_tensor(x))
     assert [fake.shape for fake in fakes] == [real.shape for real in with_gradient(public, x)]
 
 
 def test_vmap_loses_no_gradient(name, x):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     batch = torch.stack([x, x * 2])
     looped = with_gradient(lambda batch: torch.stack([public(each) for each in batch]), batch)
     same_bits(with_gradient(torch.vmap(public), batch), looped)
 
 
 def test_forward_mode_is_refused_only_for_a_tangent(name, x):
-    public, _ = CALLS[name]
+    public = CALLS[name]
     with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
         torch.func.jvp(public, (x.detach(),), (torch.ones_like(x),))
     with torch.autograd.forward_ad.dual_level():
