@@ -2,10 +2,18 @@
 
 from pyscene.data.colors import Color, palette
 from pyscene.data.dataset import Dataset, Sample
-from pyscene.data.images import fingerprint, read_image
+from pyscene.data.images import (
+    band_names,
+    count_pages,
+    fingerprint,
+    read_bands,
+    read_image,
+    read_pages,
+)
 from pyscene.data.matching import align_classes
 from pyscene.data.names import match_classes
 from pyscene.data.opening import as_dataset, open_dataset
+from pyscene.data.rgb import to_rgb
 
 __all__ = [
     "Color",
@@ -13,9 +21,14 @@ __all__ = [
     "Sample",
     "align_classes",
     "as_dataset",
+    "band_names",
+    "count_pages",
     "fingerprint",
     "match_classes",
     "open_dataset",
     "palette",
+    "read_bands",
     "read_image",
+    "read_pages",
+    "to_rgb",
 ]

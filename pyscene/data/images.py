@@ -1,19 +1,20 @@
-"""Any picture that a user brings, as upright 8-bit RGB."""
+"""Any image that a user brings, upright, in its own bands and values."""
 
 import hashlib
 import io
 import math
 import os
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pyscene.data.depth import as_uint8
-from pyscene.data.limits import MAX_PIXELS
-from pyscene.data.rasters import is_tiff, open_raster
+from pyscene.data.rasters import check_page, check_size, decoding, masked, open_raster, upright
+from pyscene.data.rgb import to_rgb
+from pyscene.data.tiffs import MAX_BANDS, is_tiff, list_pages, open_tiff
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 from pyscene.files import StrPath
@@ -21,54 +22,107 @@ from pyscene.files import StrPath
 ImageLike = StrPath | File | Image.Image | np.ndarray
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_TOO_LARGE = (
-    f"is over the limit of {MAX_PIXELS // 10**6} megapixels; only a TIFF may be larger, when "
-    "`pyscene label` makes its mask with a fixed-scale model (see `pyscene fit --scale`)"
-)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def read_image(image: ImageLike) -> np.ndarray:
-    """A path, PIL image or array (H×W or H×W×C) as H×W×3 uint8, upright as a viewer shows it."""
+def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
+    """Read an image in its own bands and values, upright as a viewer shows it.
+
+    Args:
+        image: A path, a PIL image, or an H×W or H×W×C array of up to 32 bands.
+        page: Which picture of a stack or an animation, from 0.
+
+    Returns:
+        H×W×C. An ordinary 8-bit picture, in grey or colour, is H×W×3 uint8. A file's alpha is no
+        band. If any value is nodata or not finite, the result is a `numpy.ma.MaskedArray`.
+
+    Examples:
+        >>> image = read_bands(np.array([[0.25, np.nan]], np.float32))
+        >>> image.shape, image.mask[..., 0].tolist()
+        ((1, 2, 1), [[False, True]])
+    """
     if isinstance(image, np.ndarray):
-        return _as_rgb(image, "the image")
+        return _checked(image, "the image")
     if isinstance(image, Image.Image):
         name = getattr(image, "filename", None) or "the image"
-        with _decoding(name):
+        with decoding(name):
             check_size(*image.size, name)
-            picture = ImageOps.exif_transpose(image)
-    elif isinstance(image, str | os.PathLike | File):
-        file = image if isinstance(image, File) else File.at(image)
-        name, content = str(file), file.read_bytes()
-        if is_tiff(content):  # Pillow reads neither four measured bands nor 16 bits of colour
-            with open_raster(content, name) as raster:
-                check_size(*raster.shape[::-1], name)
-                if raster.is_plain:
-                    return raster.read(0, raster.shape[0])
-        picture = decode_picture(content, name)
-    else:
-        raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
-    if picture.mode not in ("RGB", "RGBA", "L", "F") and not picture.mode.startswith("I"):
-        picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")
-    return _as_rgb(np.array(picture), name)
+            return _bands_of(image, name)
+    file = _as_file(image)
+    if is_tiff_file(file):
+        with open_raster(file, str(file), page) as raster:
+            check_size(*raster.shape[::-1], str(file))
+            return raster.read_bands(0, raster.shape[0])
+    content = file.read_bytes()
+    picture = open_page(content, str(file), page)
+    with decoding(str(file)):
+        if is_deep_color_png(content):
+            values = read_deep_color_png(content, picture)
+            return _checked(values[..., : 3 if values.shape[2] > 2 else 1], str(file))
+        return _bands_of(picture, str(file))
 
 
-def open_picture(file: File) -> Image.Image:
-    """Decode a file in its own mode, upright."""
-    return decode_picture(file.read_bytes(), str(file))
+def read_image(image: ImageLike, page: int | None = None) -> np.ndarray:
+    """An image as H×W×3 uint8: `to_rgb` of `read_bands`."""
+    pixels = read_bands(image, page)
+    is_picture = pixels.dtype == np.uint8 and pixels.shape[2] == 3
+    return to_rgb(pixels, () if is_picture else band_names(image))
 
 
-def decode_picture(content: bytes, name: str) -> Image.Image:
-    with _decoding(name):
-        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
-        check_size(*picture.size, name)
-        ImageOps.exif_transpose(picture, in_place=True)
-    return picture
+def read_pages(path: StrPath | File) -> Iterator[np.ndarray]:
+    """`read_bands` of each page in turn, which decodes an animation only once."""
+    file, count = _as_file(path), count_pages(path)
+    if count == 1 or is_tiff_file(file):
+        yield from (read_bands(file, page) for page in range(count))
+        return
+    picture = open_page(file.read_bytes(), str(file), 0)
+    for page in range(count):
+        with decoding(str(file)):
+            picture.seek(page)
+            pixels = _bands_of(picture, str(file))
+        yield pixels
+
+
+def band_names(image: ImageLike) -> tuple[str, ...]:
+    """The names that a file gives its bands.
+
+    Args:
+        image: As for `read_bands`. Only TIFF files name their bands.
+
+    Returns:
+        A name for each band, which is "" if it has none, or nothing if no band has one.
+
+    Examples:
+        >>> band_names(np.zeros((2, 2, 5)))
+        ()
+    """
+    if not isinstance(image, str | os.PathLike | File) or not is_tiff_file(file := _as_file(image)):
+        return ()
+    with open_raster(file, str(file), 0) as raster:
+        return raster.band_names
+
+
+def count_pages(path: StrPath | File) -> int:
+    """How many pictures a stack or an animation has. Any other file has one."""
+    file = _as_file(path)
+    with decoding(str(file)):
+        if is_tiff_file(file):
+            return len(list_pages(file.read_bytes() if file.member else file.location))
+        with _stream(file) as stream:
+            return _count_frames(_identify(stream, str(file)))
 
 
 def count_pixels(stream: BinaryIO, name: str) -> int:
     """How many pixels a file holds, from its header alone."""
-    with _decoding(name):
-        return math.prod(Image.open(stream, formats=_FORMATS).size)
+    return math.prod(_identify(stream, name).size)
 
 
 def fingerprint(pixels: np.ndarray) -> str:
@@ -78,31 +132,100 @@ def fingerprint(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-@contextmanager
-def _decoding(name: str) -> Iterator[None]:
+def is_tiff_file(file: File) -> bool:
     try:
-        yield
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{name}: {_TOO_LARGE}") from error
-    except UnidentifiedImageError as error:
-        raise InputError(f"{name}: is not a readable image ({', '.join(_FORMATS)})") from error
-    except (OSError, SyntaxError, ValueError, TypeError) as error:
-        raise InputError(f"{name}: the image is damaged or cut off ({error})") from error
+        with _stream(file) as stream:
+            return is_tiff(stream.read(4))
+    except Exception:  # reading it whole gives the reason
+        return is_tiff(file.read_bytes())
 
 
-def check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{name}: {width}×{height} {_TOO_LARGE}")
+def open_picture(file: File) -> Image.Image:
+    """Decode a file in its own mode, upright."""
+    return decode_picture(file.read_bytes(), str(file))
 
 
-def _as_rgb(array: np.ndarray, name: str) -> np.ndarray:
+def decode_picture(content: bytes, name: str) -> Image.Image:
+    picture = open_page(content, name, 0)
+    with decoding(name):
+        if (orientation := orientation_of(picture)) not in _TURNS:
+            return picture
+        turned = picture.transpose(_TURNS[orientation])
+    turned.format = picture.format
+    turned.getexif().pop(ExifTags.Base.Orientation, None)
+    return turned
+
+
+def open_page(content: bytes, name: str, page: int | None) -> Image.Image:
+    """One picture of a file that is no TIFF, as it is stored."""
+    picture = _identify(io.BytesIO(content), name)
+    with decoding(name):
+        check_size(*picture.size, name)
+        picture.seek(check_page(page, _count_frames(picture), name))
+    return picture
+
+
+def orientation_of(picture: Image.Image) -> object:
+    picture.load()  # which turns a TIFF, and drops its tag
+    with suppress(SyntaxError, ValueError, struct.error):  # viewers ignore a broken EXIF block too
+        return picture.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def is_deep_color_png(content: bytes) -> bool:
+    """Whether it has several channels of 16 bits, of which Pillow keeps only 8."""
+    return content.startswith(b"\x89PNG") and content[24] == 16 and content[25] != 0
+
+
+def read_deep_color_png(content: bytes, picture: Image.Image) -> np.ndarray:
+    with open_tiff(content, driver="PNG") as dataset:
+        return upright(dataset.read().transpose(1, 2, 0), orientation_of(picture))
+
+
+def _as_file(path: object) -> File:
+    if not isinstance(path, str | os.PathLike | File):
+        raise InputError(f"an image is a path, a PIL image or an array, not {type(path).__name__}")
+    return path if isinstance(path, File) else File.at(path)
+
+
+def _stream(file: File) -> BinaryIO:
+    return file.member[0].open(file.member[1]) if file.member else file.location.open("rb")  # type: ignore[return-value]
+
+
+def _identify(stream: BinaryIO, name: str) -> Image.Image:
+    with decoding(name):
+        try:
+            return Image.open(stream, formats=_FORMATS)
+        except UnidentifiedImageError as error:
+            raise InputError(f"{name}: is not a readable image ({', '.join(_FORMATS)})") from error
+
+
+def _count_frames(picture: Image.Image) -> int:
+    """The further pictures of a phone's JPEG are previews and depth maps."""
+    return 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
+
+
+def _bands_of(picture: Image.Image, name: str) -> np.ndarray:
+    orientation = orientation_of(picture)
+    if picture.mode not in ("RGB", "RGBA", "L", "F") and not picture.mode.startswith("I"):
+        picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")
+    return _checked(upright(np.atleast_3d(np.array(picture))[..., :3], orientation), name)
+
+
+def _checked(array: np.ndarray, name: str) -> np.ndarray:
     pixels = array[..., None] if array.ndim == 2 else array
-    if pixels.ndim != 3 or pixels.shape[2] > 4 or pixels.size == 0:
-        raise InputError(f"{name}: expected H×W, or H×W×C with 1 to 4 channels, not {array.shape}")
+    if pixels.ndim != 3 or pixels.shape[2] > MAX_BANDS or pixels.size == 0:
+        raise InputError(
+            f"{name}: expected H×W, or H×W×C with 1 to {MAX_BANDS} bands, not {array.shape}"
+        )
+    if pixels.dtype.kind not in "buif":
+        raise InputError(f"{name}: pixels must be real numbers, not {pixels.dtype}")
     check_size(pixels.shape[1], pixels.shape[0], name)
-    pixels = as_uint8(pixels[..., : 3 if pixels.shape[2] >= 3 else 1], name)  # without alpha
-    if pixels.shape[2] == 1:
-        return pixels.repeat(3, axis=2)
-    return np.require(pixels, requirements=("C", "W"))
+    values, empty = np.asarray(pixels), np.ma.getmask(pixels)
+    if values.dtype.kind == "f":
+        empty = empty | ~np.isfinite(values)
+    elif values.dtype == bool:
+        values = values * np.uint8(255)
+    if values.dtype == np.uint8 and values.shape[2] == 1:
+        values = values.repeat(3, axis=2)
+    return masked(np.require(values, values.dtype.newbyteorder("="), ("C", "W")), empty)

@@ -1,114 +1,203 @@
-"""TIFF images, read through GDAL a strip of rows at a time, so that they may be of any size."""
+"""TIFF images and masks, read a strip of rows at a time, so that they may be of any size."""
 
 import io
-import os
-import threading
-import warnings
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 from PIL import Image
 
-from pyscene.data.depth import as_uint8
-from pyscene.data.limits import MAX_SIDE
+from pyscene.data.limits import MAX_PIXELS, MAX_SIDE
+from pyscene.data.rgb import Stretch, is_opacity, sampling_step
+from pyscene.data.tiffs import (
+    MAX_BANDS,
+    Page,
+    is_tiff,
+    list_pages,
+    open_header,
+    open_tiff,
+    read_array,
+)
+from pyscene.data.tree import File
 from pyscene.errors import InputError
 
+__all__ = ["Raster", "is_tiff", "open_raster", "open_tiff", "strips"]
+
 STRIP_ROWS = 256
-# GDAL's own cache is a twentieth of the machine's memory, and it lists each file's folder.
-_GDAL = {"GDAL_CACHEMAX": 128 << 20, "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
-_PLAIN = (0, 1, 2, 3, 6)  # photometric interpretations: two of grey, RGB, palette and YCbCr
-_OPENING = threading.Lock()  # warning filters are global
-
-
-def is_tiff(start: bytes) -> bool:
-    return start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TOO_LARGE = (
+    f"is over the limit of {MAX_PIXELS // 10**6} megapixels; only a TIFF may be larger, when "
+    "`pyscene label` makes its mask with a fixed-scale model (see `pyscene fit --scale`)"
+)
+_WHITE_IS_ZERO, _PALETTE = 0, 3  # photometric interpretations
+_PRINT_FORMATS = (5, 8, 9, 10)  # CMYK and three kinds of Lab
+_RGB = ("red", "green", "blue")
+_SIDECARS = (".tif.aux.xml", ".tif.msk", ".tfw", ".tifw", ".wld")
 
 
 def strips(height: int, rows: int = STRIP_ROWS) -> Iterator[tuple[int, int]]:
     return ((top, min(top + rows, height)) for top in range(0, height, rows))
 
 
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name}: {width}×{height} {TOO_LARGE}")
+
+
+def check_page(page: int | None, count: int, name: str) -> int:
+    if page is None and count > 1:
+        raise InputError(
+            f"{name}: is a stack of {count} pages, where one picture is needed; "
+            "`pyscene label` makes a mask for each page, and read_bands takes page="
+        )
+    if not 0 <= (page or 0) < count:
+        raise InputError(f"{name}: has no page {page}; its pages run from 0 to {count - 1}")
+    return page or 0
+
+
 @contextmanager
-def open_tiff(source: Path | bytes, mode: str = "r", **profile: Any) -> Iterator[Any]:
-    """A rasterio dataset."""
-    import rasterio
-
-    with rasterio.Env(**_GDAL), ExitStack() as stack:
-        with _OPENING, warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            if isinstance(source, bytes):
-                dataset = stack.enter_context(rasterio.MemoryFile(source)).open(driver="GTiff")
-            else:
-                dataset = rasterio.open(**_place(source), mode=mode, driver="GTiff", **profile)
-        with dataset:
-            yield dataset
+def decoding(name: str) -> Iterator[None]:
+    """Report a decoder's failure as a fault of the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name}: {TOO_LARGE}") from error
+    except (OSError, EOFError, SyntaxError, ValueError, TypeError, LookupError, struct.error) as e:
+        raise InputError(f"{name}: the image is damaged or cut off ({e.__cause__ or e})") from e
 
 
 @contextmanager
-def open_raster(source: Path | bytes, name: str) -> Iterator["Raster"]:
-    from tifffile import TiffFile
-
+def open_raster(
+    source: File | Path | bytes, name: str, page: int | None = None
+) -> Iterator["Raster"]:
+    """Open a TIFF file. A stack needs a `page`, from 0."""
     with ExitStack() as stack:
-        with _reading(name):
-            dataset = stack.enter_context(open_tiff(source))
-            with TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source) as tiff:
-                raster = Raster(dataset, tiff.pages.first, name)
+        with decoding(name):
+            raster = Raster(stack, *_with_sidecars(source), name, page)
         yield raster
 
 
 class Raster:
-    """The first picture of a TIFF file, upright.
+    """One picture of a TIFF file, upright.
 
     Attributes:
         shape: Its height and width.
+        pages: How many pictures the file has.
         georeference: What places it on the ground, as arguments for a new dataset. May be empty.
-        nodata: The value of pixels that show nothing, or None.
-        is_plain: Whether `read` gives its colours. Those of print formats are left to Pillow.
+        nodata: Each stored band's value for pixels that show nothing, or None.
+        palette: The N×3 colours of an indexed picture, or None.
+        is_plain: Whether it is decoded by strips. Print formats are decoded whole.
     """
 
-    def __init__(self, dataset: Any, page: Any, name: str) -> None:
-        if max(dataset.shape) > MAX_SIDE:
+    def __init__(
+        self,
+        stack: ExitStack,
+        source: Path | bytes,
+        sidecars: dict[str, bytes],
+        name: str,
+        page: int | None,
+    ) -> None:
+        pages = list_pages(source)
+        self.name, self.pages, self._source = name, len(pages), source
+        self._number = check_page(page, len(pages), name)
+        self.page: Page = pages[self._number]
+        if len(self.page.directories) > MAX_BANDS:
+            raise InputError(f"{name}: has over the limit of {MAX_BANDS} bands")
+        is_simple = len(pages) == 1 and len(self.page.directories) == 1
+        self._datasets = [
+            stack.enter_context(open_tiff(source, directory=0 if is_simple else offset))
+            for offset in self.page.directories
+        ]
+        first = self._datasets[0]
+        with open_header(source, sidecars) as header:
+            self.georeference = _georeference(header)
+            header = header if is_simple else first
+            self.nodata: tuple[float | None, ...] = header.nodatavals * len(self._datasets)
+            self._roles = [role.name for role in header.colorinterp] * len(self._datasets)
+            self._names = self.page.names or tuple(text or "" for text in header.descriptions)
+            self.palette = None
+            if self._roles == ["palette"] and self.page.photometric != _WHITE_IS_ZERO:
+                self.palette = np.array(list(header.colormap(1).values()), np.uint8)[:, :3]
+        if "complex" in first.dtypes[0]:
+            raise InputError(f"{name}: holds complex numbers; save their amplitude")
+        if max(first.shape) > MAX_SIDE:
             raise InputError(f"{name}: has a side over the limit of {MAX_SIDE:,} pixels")
-        self.name, self.is_tiled, self.georeference = name, page.is_tiled, _georeference(dataset)
-        is_premultiplied = 1 in page.extrasamples and not self.georeference
-        self.is_plain = page.photometric in _PLAIN and not is_premultiplied
-        self.is_plain &= page.bitspersample not in (2, 4) or page.colormap is not None
-        # A georeference describes the pixels as stored, and maps show them so.
-        orientation = 1 if self.georeference else page.tags.valueof("Orientation", 1)
-        self._transposed = orientation in (5, 6, 7, 8)
-        self._upended, self._mirrored = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
-        self.shape: tuple[int, int] = dataset.shape[:: -1 if self._transposed else 1]
+        self.is_tiled, self.description = self.page.is_tiled, first.tags()
+        self.compression = first.tags(ns="IMAGE_STRUCTURE")
+        self._mask = self._find_mask(stack, sidecars.get(".tif.msk", b""))
 
-        roles = [role.name for role in dataset.colorinterp]
-        self._bands = [roles.index(role) + 1 for role in ("red", "green", "blue") if role in roles]
-        if len(self._bands) < 3:
-            self._bands = [1, 2, 3] if dataset.count >= 3 else [1]
-        self.nodata, self._dataset, self._palette = dataset.nodata, dataset, _palette(dataset)
+        # A georeference describes the pixels as stored, and maps show them so.
+        self._orientation = 1 if self.georeference else self.page.orientation
+        self.shape: tuple[int, int] = first.shape
+        self._whole = self._decode_whole()
+        self.is_plain = self._whole is None
+        if self._whole is not None:
+            self.shape, count = (len(self._whole), self._whole.shape[1]), self._whole.shape[2]
+            self._roles, self.nodata, self._mask = ["undefined"] * count, (None,) * count, None
+        self.shape = self.shape[:: -1 if self._orientation in (5, 6, 7, 8) else 1]
+        if len(self._roles) - ("alpha" in self._roles) > MAX_BANDS:
+            raise InputError(
+                f"{name}: {len(self._roles)} bands is over the limit of {MAX_BANDS}; "
+                "keep some, as with `gdal_translate -b`"
+            )
+
+    @cached_property
+    def band_names(self) -> tuple[str, ...]:
+        """The name of each band of `read_bands`, or nothing if none has one."""
+        roles, bands = self._roles, self._bands
+        if any(self._names) and len(self._names) == len(roles):
+            is_picture = len(bands) == 1 and self._datasets[0].dtypes[0] == "uint8"
+            return () if is_picture else tuple(self._names[band] for band in bands)
+        # A writer that took a measured band for alpha has only guessed at the colours too.
+        if len(bands) > 3 and set(_RGB) <= set(roles) and all(roles[b] != "alpha" for b in bands):
+            return tuple(roles[band] if roles[band] in _RGB else "" for band in bands)
+        return ()
+
+    def read_bands(self, top: int, bottom: int) -> np.ndarray:
+        """These rows as `pyscene.data.read_bands` gives them: rows×width×C."""
+        samples, alpha = self.read_samples(top, bottom)
+        values, empty = np.ma.getdata(samples), np.ma.getmask(samples)
+        if self.palette is not None and values.dtype == np.uint8:
+            values = self.palette[values[..., 0]]
+        elif values.dtype.kind == "u" and self.is_plain:
+            white = (1 << self.page.bits) - 1
+            if self.page.photometric == _WHITE_IS_ZERO and len(self._datasets) == 1:
+                values = white - values
+            if self.page.bits < 8:
+                values = values * np.uint8(255 // white)
+        if values.dtype == np.uint8 and values.shape[2] == 1:
+            values = values.repeat(3, 2)
+        if alpha is not None and self.georeference:
+            empty = empty | (alpha == 0)[..., None]
+        return masked(np.ascontiguousarray(values), empty)
+
+    def read_samples(self, top: int, bottom: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """These rows' stored samples, masked where they are nodata, and their alpha if any."""
+        stored = self._stored(top, bottom)
+        values = stored if self._bands == list(range(stored.shape[2])) else stored[..., self._bands]
+        empty = ~np.isfinite(values) if values.dtype.kind == "f" else np.zeros(values.shape, bool)
+        for index, band in enumerate(self._bands):
+            if (nodata := self.nodata[band]) is not None:
+                with np.errstate(over="ignore"):
+                    empty[..., index] |= values[..., index] == nodata
+        if values.dtype == np.uint8 and values.shape[2] == 3 and empty.any():
+            empty[:] = empty.all(2, keepdims=True)  # in a photo, pure red is not partly missing
+        if self._mask:
+            empty |= self._upright(self._mask, top, bottom) == 0
+        return masked(values, empty), None if self._alpha is None else stored[..., self._alpha]
 
     def read(self, top: int, bottom: int) -> np.ndarray:
-        """These rows as rows×width×3 bytes. All rows of an image are scaled alike."""
-        values = self._values(top, bottom)
-        if self._palette is not None:
-            return self._palette[values[..., 0]]
-        if values.dtype != np.uint8:
-            values = as_uint8(self._blanked(values), self.name, self._span)
-        return np.ascontiguousarray(values.repeat(3, 2) if len(self._bands) == 1 else values)
+        """These rows of the whole image's `to_rgb`: rows×width×3 bytes."""
+        return self._stretch.apply(self.read_bands(top, bottom))
 
     def without_data(self, top: int, bottom: int) -> np.ndarray:
-        """Which pixels of these rows hold the nodata value, or lie outside a map's own mask."""
-        dataset = self._dataset
-        empty = np.zeros((bottom - top, self.shape[1]), bool)
-        if self.nodata is not None or "float" in dataset.dtypes[0]:
-            empty |= self._is_nodata(self._values(top, bottom))
-        if self.georeference and "per_dataset" in (f.name for f in dataset.mask_flag_enums[0]):
-            with _reading(self.name):
-                empty |= dataset.read_masks(1, window=((top, bottom), (0, dataset.width))) == 0
-        return empty
+        """Which pixels of these rows are nodata in every band."""
+        return without_data(self.read_bands(top, bottom))
 
     def preview(self, side: int) -> np.ndarray:
         """The image reduced by a whole factor, until neither side is longer than `side`."""
@@ -118,45 +207,119 @@ class Raster:
         return np.vstack([np.asarray(part) for part in reduced])
 
     @cached_property
-    def _span(self) -> tuple[float, float]:
-        parts = (self._blanked(self._values(*strip)) for strip in strips(self.shape[0]))
-        lows, highs = zip(*((part.min(), part.max()) for part in parts), strict=True)
-        return min(lows), max(highs)
+    def _stretch(self) -> Stretch:
+        sample, step = self.read_bands(0, 1), sampling_step(self.shape)
+        if sample.dtype != np.uint8 or sample.shape[2] != 3:
+            parts = strips(self.shape[0])
+            sample = np.ma.vstack(
+                [self.read_bands(a, b)[-a % step :: step, ::step].copy() for a, b in parts]
+            )
+        return Stretch.fit(sample, self.band_names)
 
-    def _values(self, top: int, bottom: int) -> np.ndarray:
-        height, width = self.shape
-        rows = (height - bottom, height - top) if self._upended else (top, bottom)
-        window = ((0, width), rows) if self._transposed else (rows, (0, width))
-        with _reading(self.name):
-            planes = self._dataset.read(self._bands, window=window)
-        values = planes.T if self._transposed else planes.transpose(1, 2, 0)
-        return values[:: -1 if self._upended else 1, :: -1 if self._mirrored else 1]
+    @cached_property
+    def _alpha(self) -> int | None:
+        """GDAL and tifffile mark any fourth band as alpha by default, so its values decide."""
+        if "alpha" not in self._roles or len(self._datasets) > 1:
+            return None
+        band, height = self._roles.index("alpha"), self.shape[0]
+        rows = range(0, height, -(-height // 32))
+        values = np.stack([self._stored(row, row + 1)[0, :, band] for row in rows])
+        return band if self.page.is_premultiplied or is_opacity(values) else None
 
-    def _is_nodata(self, values: np.ndarray) -> np.ndarray:
-        empty = np.zeros(values.shape[:2], bool)
-        if self.nodata is not None:
-            empty |= (values == self.nodata).all(axis=2)
-        if values.dtype.kind == "f":
-            empty |= np.isnan(values).any(axis=2)
-        return empty
+    @cached_property
+    def _bands(self) -> list[int]:
+        bands = [band for band in range(len(self._roles)) if band != self._alpha]
+        if sorted(self._roles[band] for band in bands) == sorted(_RGB):
+            return [self._roles.index(color) for color in _RGB]
+        return bands
 
-    def _blanked(self, values: np.ndarray) -> np.ndarray:
-        values[self._is_nodata(values)] = 0
+    def _stored(self, top: int, bottom: int) -> np.ndarray:
+        def read(window: Any) -> np.ndarray:
+            if self._whole is not None:
+                return self._whole[slice(*window[0]), slice(*window[1])].transpose(2, 0, 1)
+            planes = [dataset.read(window=window) for dataset in self._datasets]
+            return planes[0] if len(planes) == 1 else np.concatenate(planes)
+
+        return self._upright(read, top, bottom)
+
+    def _upright(self, read: Any, top: int, bottom: int) -> np.ndarray:
+        (height, width), orientation = self.shape, self._orientation
+        rows = (height - bottom, height - top) if orientation in (3, 4, 7, 8) else (top, bottom)
+        with decoding(self.name):
+            planes = read(window=(rows, (0, width))[:: -1 if orientation in (5, 6, 7, 8) else 1])
+        return upright(planes.transpose(1, 2, 0), orientation)
+
+    def _find_mask(self, stack: ExitStack, sidecar: bytes) -> Any:
+        """How to read the validity mask, which lies inside the file or in `NAME.tif.msk`."""
+        first = self._datasets[0]
+        flags = [flag.name for flag in first.mask_flag_enums[0]]
+        if flags == ["per_dataset"]:
+            return lambda window: first.read_masks([1], window=window)
+        if is_tiff(sidecar) and (mask := stack.enter_context(open_tiff(sidecar))):
+            return (
+                (lambda window: mask.read([1], window=window))
+                if mask.shape == first.shape
+                else None
+            )
+        return None
+
+    def _decode_whole(self) -> np.ndarray | None:
+        page, source = self.page, self._source
+        if page.place is not None:
+            check_size(*self.shape[::-1], self.name)
+            return np.atleast_3d(read_array(source, page))
+        is_faded = page.is_premultiplied and not self.georeference and len(self._roles) == 4
+        if page.photometric not in _PRINT_FORMATS and not (is_faded and page.bits == 8):
+            return None
+        check_size(*self.shape[::-1], self.name)
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
+            picture.seek(self._number)
+            self._orientation = 1  # Pillow turns it
+            return np.array(picture.convert("RGB"))
+
+
+def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
+    """Turn and mirror stored pixels as their EXIF orientation says."""
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    down, across = (-1 if orientation in turned else 1 for turned in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return pixels[::down, ::across]
+
+
+def masked(values: np.ndarray, empty: Any) -> np.ndarray:
+    """A masked array only if something is missing."""
+    if not np.any(empty):
         return values
+    return np.ma.MaskedArray(values, np.broadcast_to(empty, values.shape).copy())
 
 
-def _place(path: Path) -> dict[str, Any]:
-    """GDAL takes only UTF-8 names. Any other goes by its escaped form, and Python opens it."""
+def without_data(pixels: np.ndarray) -> np.ndarray:
+    """Which of H×W×C pixels are nodata in every band."""
+    if not np.ma.is_masked(pixels):
+        return np.zeros(pixels.shape[:2], bool)
+    return np.asarray(np.ma.getmaskarray(pixels).all(2))
 
-    def opener(name: str, mode: str = "rb") -> Any:
-        return Path(os.fsdecode(unquote_to_bytes(name))).open(mode)
 
-    if str(path := path.absolute()).isprintable():
-        return {"fp": path}
-    return {"fp": quote(bytes(path)), "opener": opener}
+def _with_sidecars(source: File | Path | bytes) -> tuple[Path | bytes, dict[str, bytes]]:
+    """A file's path or content, and the sidecars that GDAL is not to find by itself."""
+    if isinstance(source, bytes):
+        return source, {}
+    file = source if isinstance(source, File) else File.at(source)
+    if not file.member:
+        mask = File.at(f"{file.location}.msk")
+        return file.location, {".tif.msk": mask.read_bytes()} if mask.location.is_file() else {}
+    archive, info = file.member
+    stem, _, ending = info.filename.rpartition(".")
+    names = {suffix: stem + suffix.replace(".tif.", f".{ending}.") for suffix in _SIDECARS}
+    return file.read_bytes(), {
+        suffix: File(file.path, file.location, (archive, archive.getinfo(name))).read_bytes()
+        for suffix, name in names.items()
+        if name in archive.NameToInfo
+    }
 
 
 def _georeference(dataset: Any) -> dict[str, Any]:
+    from rasterio.crs import CRS
+
     points, crs = dataset.gcps
     parts = {
         "crs": dataset.crs or crs,
@@ -164,22 +327,5 @@ def _georeference(dataset: Any) -> dict[str, Any]:
         "gcps": points,
         "rpcs": dataset.rpcs,
     }
-    return {name: part for name, part in parts.items() if part}
-
-
-def _palette(dataset: Any) -> np.ndarray | None:
-    """The colour of each value. GDAL also gives one for 1-bit and for white-is-zero images."""
-    if dataset.colorinterp[0].name == "palette":
-        return np.array([color[:3] for color in dataset.colormap(1).values()], np.uint8)
-    return None
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        reason = error.__cause__ or error
-        raise InputError(f"{name}: the image is damaged or cut off ({reason})") from error
+    found = {name: part for name, part in parts.items() if part}
+    return {"crs": CRS(), **found} if points else found  # rasterio writes no points without one

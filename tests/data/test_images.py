@@ -6,9 +6,19 @@ import pytest
 import tifffile
 from PIL import Image
 
-from pyscene.data import fingerprint, open_dataset, read_image
+from pyscene.data import (
+    band_names,
+    count_pages,
+    fingerprint,
+    open_dataset,
+    read_bands,
+    read_image,
+    read_pages,
+    to_rgb,
+)
+from pyscene.data.images import decode_picture
 from pyscene.errors import InputError
-from tests.data.make import bands, paletted, photo, write
+from tests.data.make import bands, paletted, photo, write, write_map
 
 PHOTO = photo()
 GREY = PHOTO[..., 0]
@@ -89,6 +99,7 @@ def test_cmyk_and_multi_picture_jpegs(tmp_path):
     Image.fromarray(flat).save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[depth])
     for name in ("cmyk.jpg", "phone.jpg"):
         np.testing.assert_allclose(read_image(tmp_path / name).astype(int), flat, atol=3)
+        assert (count_pages(tmp_path / name), band_names(tmp_path / name)) == (1, ())
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -99,10 +110,7 @@ def test_floats_equal_their_uint8_twin(dtype):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (PHOTO.astype(float), "from 0 to 1"),
-        (PHOTO / 127.5 - 1, "from 0 to 1"),
-        (np.full((4, 4), np.nan), "from 0 to 1"),
-        (PHOTO.astype(int) - 128, "16 bits"),
+        (PHOTO.astype(complex), "real numbers"),
         (PHOTO.transpose(2, 0, 1), r"not \(3, 24, 36\)"),
         (PHOTO[:0], "expected H×W"),
         (np.array([["a"]]), "numbers"),
@@ -154,3 +162,95 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     with pytest.raises(InputError, match=r"a\.png.*limit of 175 megapixels"):
         read_image(write(tmp_path, {"a.png": bytes(png)}) / "a.png")
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_a_16_bit_colour_png_keeps_its_bits(tmp_path, count, orientation):
+    pixels = np.random.default_rng(0).integers(0, 1 << 16, (24, 36, count), np.uint16)
+    stored, exif = STORED[orientation](pixels), Image.Exif()
+    exif[0x0112] = orientation
+    chunks = {
+        b"IHDR": struct.pack(">IIBBxxx", *stored.shape[1::-1], 16, {2: 4, 3: 2, 4: 6}[count]),
+        b"eXIf": exif.tobytes()[6:],
+        b"IDAT": zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in stored)),
+        b"IEND": b"",
+    }
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
+    found = read_bands(write(tmp_path, {"a.png": png}) / "a.png")
+    np.testing.assert_array_equal(found, pixels[..., : 1 if count == 2 else 3], strict=True)
+
+
+@pytest.mark.parametrize("tag", [0x011A, 0x0128, 0x0213])
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path, tag):
+    entries = struct.pack("<HHIHxx", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", tag, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    path = tmp_path / "a.jpg"
+    Image.fromarray(STORED[6](PHOTO)).save(path, exif=exif, quality=100, subsampling=0)
+    for given in (path, decode_picture(path.read_bytes(), "a")):
+        np.testing.assert_allclose(read_bands(given).astype(int), PHOTO, atol=5)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "webp", "png"])
+def test_each_page_of_a_stack_or_an_animation(tmp_path, suffix):
+    frames = [bands((9, 9, 9), (shade,) * 3) for shade in (50, 120, 250)]
+    first, *rest = map(Image.fromarray, frames)
+    first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=rest, lossless=True)
+    assert count_pages(path) == 3
+    np.testing.assert_array_equal([read_bands(path, page) for page in range(3)], frames)
+    np.testing.assert_array_equal(list(read_pages(path)), frames)
+    with pytest.raises(InputError, match="is a stack of 3 pages"):
+        read_bands(path)
+    with pytest.raises(InputError, match="no page 3"):
+        read_bands(path, 3)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint32, np.float16, np.float64, ">u2"])
+def test_an_array_keeps_its_bands_and_values(dtype):
+    pixels = np.dstack([PHOTO, PHOTO, GREY]).astype(dtype)
+    found = read_bands(pixels)
+    assert (type(found), found.dtype) == (np.ndarray, np.dtype(dtype).newbyteorder("="))
+    np.testing.assert_array_equal(found, pixels)
+
+
+@pytest.mark.parametrize(
+    ("white", "dtype"),
+    [(1, "f4"), (255, "f4"), (255, "u2"), (4095, "u2"), (4095, "i2"), (65535, "u2"), (65535, "f8")],
+)
+def test_a_photo_looks_the_same_at_any_depth_and_with_stray_pixels(white, dtype):
+    pixels = (PHOTO * ((white + 1) / 256 if white > 255 else white / 255)).astype(dtype)
+    np.testing.assert_array_equal(to_rgb(pixels), PHOTO)
+    pixels[0, :3], pixels[0, 3] = 30_000, 0 if dtype == "u2" else -9999
+    np.testing.assert_array_equal(to_rgb(pixels)[1:], PHOTO[1:])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7])
+@pytest.mark.parametrize(("low", "high"), [(-0.02, 0.2), (-30, -5), (200, 900), (7300, 12_000)])
+def test_measurements_are_stretched_whatever_a_stray_pixel_holds(low, high, count):
+    pixels = np.random.default_rng(0).uniform(low, high, (40, 40, count))
+    shown = to_rgb(pixels)
+    assert 80 < shown.mean() < 170
+    assert shown.std() > 25
+    pixels[0, 0], pixels[0, 1], pixels[0, 2] = 1e9, -3e38, np.nan
+    np.testing.assert_array_equal(to_rgb(pixels)[1:], shown[1:])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("count", "band"), [(2, 1), (4, 3), (4, 1), (8, 7)])
+def test_a_signal_in_any_band_shows(tmp_path, count, band, dtype):
+    pixels = np.full((24, 36, count), 90, dtype)
+    pixels[..., band] = bands(20, 200)
+    shown = to_rgb(read_bands(write_map(tmp_path / "a.tif", pixels))).astype(int)
+    assert (shown[0, -1] - shown[0, 0]).max() > 50
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("Coastal", "Blue", "Green", "Red", "Red edge"), ("B1", "B02", "B03", "B04", "B8A")],
+)
+def test_bands_named_for_colours_are_shown_as_such(names):
+    pixels = np.dstack([GREY, PHOTO[..., ::-1], GREY]) * np.uint16(16)
+    np.testing.assert_array_equal(to_rgb(pixels, names), PHOTO)
