@@ -1,11 +1,17 @@
-"""The names that datasets give their splits."""
+"""The names that datasets give their folders and their splits."""
 
 import re
 from collections.abc import Iterable
 
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "leftimg8bit")
+MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "annotation", "ann_dir", "gt")
+
 _ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _SPLIT = r"(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)"
-_FOLDER = re.compile(rf"{_SPLIT}(?:[ _-]?(?:set|data|\d{{4}}\w*))?", re.I)
+_CONTENT = "|".join([*IMAGE_FOLDERS, *MASK_FOLDERS, "annot", "set", "data", "split", "frames"])
+_FOLDER = re.compile(
+    rf"(?:(?:{_CONTENT})[ _-]?)?{_SPLIT}(?:[ _-]?(?:{_CONTENT}|\d{{4}}\w*))?", re.I
+)
 _WORD = re.compile(rf"(?<![a-z]){_SPLIT}(?![a-z])", re.I)
 
 

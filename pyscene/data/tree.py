@@ -9,13 +9,15 @@ import tempfile
 import weakref
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pyscene.data.limits import MAX_FILE_BYTES, MAX_TAR_BYTES
+from pyscene.data.limits import MAX_FILE_BYTES, MAX_TABLE_BYTES, MAX_TAR_BYTES
+from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
@@ -98,6 +100,18 @@ class File:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self}: is not valid JSON ({error})") from error
 
+    def read_yaml(self) -> Any:
+        """The parsed document, with every value as text, so that a class may be called `no`."""
+        import yaml
+
+        content = self.read_bytes(MAX_TABLE_BYTES)
+        try:
+            if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(content)):
+                raise InputError(f"{self}: has an alias; write its value out")  # they can nest
+            return yaml.load(content, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise InputError(f"{self}: is not valid YAML ({error})") from error
+
 
 def list_files(path: StrPath, unreadable: dict[Path, str] | None = None) -> list[File]:
     """The files in a folder, zip or tar file and all its subfolders, sorted, without strays.
@@ -125,16 +139,29 @@ def _in_folder(root: Path, unreadable: dict[Path, str] | None) -> Iterator[File]
             raise InputError(message)
         unreadable[Path(error.filename)] = message
 
-    for top, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        folder = Path(top)
-        above = {path.resolve() for path in (folder, *folder.parents)}  # links back would loop
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not _STRAY.fullmatch(name) and (folder / name).resolve() not in above
-        ]
-        inside = PurePosixPath(*folder.relative_to(root).parts)
-        yield from (File(inside / name, folder / name) for name in names)
+    # Links wait until all real folders are listed, so that a folder keeps its own name.
+    waiting, listed, followed = deque([root]), set[Path](), set[Path]()
+    top_folder = root.resolve()
+    while waiting:
+        start = waiting.popleft()
+        target, link = start.resolve(), start.parent.resolve() / start.name
+        leads_back = start != root and target in (*link.parents, top_folder, *top_folder.parents)
+        # Splits may each link to one pool of images, which their masks then pair with.
+        is_shared = start.name.lower() in IMAGE_FOLDERS + MASK_FOLDERS and link not in followed
+        if leads_back or (target in listed and not is_shared):
+            continue
+        followed.add(link)
+        for top, subfolders, names in os.walk(start, onerror=refuse):
+            folder = Path(top)
+            listed.add(real := target / folder.relative_to(start))
+            subfolders[:] = sorted(
+                name
+                for name in subfolders
+                if not _STRAY.fullmatch(name) and (real / name not in listed or is_shared)
+            )
+            waiting += [folder / name for name in subfolders if (folder / name).is_symlink()]
+            inside = PurePosixPath(*folder.relative_to(root).parts)
+            yield from (File(inside / name, folder / name) for name in names)
 
 
 def _in_archive(root: Path) -> Iterator[File]:

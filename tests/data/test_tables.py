@@ -18,7 +18,30 @@ TABLES = {
     "label,notes\ncafé terrace,x\nzone 2,y": NAMES,
     "red label\nid": [Row("red label"), Row("id")],
     "0,label\n1,name": [Row("label", 0), Row("name", 1)],
-    "name\ncafé terrace\nzone 2": NAMES,
+    "café terrace,zone 2": NAMES,
+    "café terrace; zone 2": NAMES,
+    "['café terrace', 'zone 2']": NAMES,
+    "Our classes:\n----\ncafé terrace\nzone 2": NAMES,
+    '"building, edifice"\nsky': [Row("building, edifice"), Row("sky")],
+    "road\nlabel": [Row("road"), Row("label")],
+    "zone 1\nzone 2": [Row("zone 1"), Row("zone 2")],
+    "1 euro\n2 euro": [Row("1 euro"), Row("2 euro")],
+    "café terrace 1\nzone 2 7": IDS,
+    "1. café terrace\n7) zone 2": IDS,
+    "1 - café terrace\n7 - zone 2": IDS,
+    "Street survey 2024, final\n1,café terrace\n7,zone 2": IDS,
+    "code,name\n1,café terrace\n7,zone 2": IDS,
+    "No.,Class\n1,café terrace\n7,zone 2": IDS,
+    "name,trainId\ncafé terrace,1\nzone 2,7": IDS,
+    "label,description\n1,café terrace\n7,zone 2": IDS,
+    "sep=;\nKlasse;Wert\ncafé terrace;1,0\nzone 2;7,0": IDS,
+    ",name\n1,café terrace\n7,zone 2": IDS,
+    ",id,name,pixels,parent id\n0,1,café terrace,500,3\n1,7,zone 2,90,3": IDS,
+    "id name\n1 café terrace\n7 zone 2": IDS,
+    "name,trainId\nroad,0\nrail,255\ntunnel,255": [Row("road", 0), *[Row("__ignore__", 255)] * 2],
+    "0 road\n255 ignore": [Row("road", 0), Row("__ignore__", 255)],
+    "café terrace,1,200,20,20\nzone 2,7,20,20,200": BOTH,
+    "value red green blue alpha label\n1 200 20 20 255 café terrace\n7 20 20 200 255 zone 2": BOTH,
     "1 café terrace\n7 zone 2": IDS,
     "1: café terrace\n7: zone 2": IDS,
     '"1","café terrace"\n"7","zone 2"': IDS,
@@ -70,6 +93,18 @@ def test_json_python_and_command_line_forms(tmp_path):
         ("café\nroad".encode("utf-16"), "UTF-8"),
         ("a\nb".encode("utf-16-le"), "UTF-8"),
         ("0 a\nb\n2 c", "line 2: 'b' is not in the form"),
+        ("label\nbottle", "'label' could be a title or the class of id 0"),
+        ("name\ndate", "could be a title"),
+        ("Vineyard survey\nsoil\nvine", "could be a title"),
+        ("Land Cover Classes\nSoil\nVine", "could be a title"),
+        ("2\nsoil\nvine", "could be a title"),
+        ("road,car\nsky", "one class or several"),
+        ("road 0\ncar 1\ncar 2", "ids or parts of names"),
+        ("background\ncar 1\nroad 2", "'background' is not in the form"),
+        ("name,id,trainId\nroad,7,0\ncar,26,13", "could be 'id' or 'trainId'; give --classes"),
+        ("id,de,fr\n0,Weg,voie\n1,See,lac", "which column holds the class names"),
+        ("0,road,flat\n1,car,vehicle", "more columns"),
+        ("1 200 20 20 255 road\n2 20 20 200 255 car", "neither the id nor the colour"),
         ("0 a\n0 b", "'a' and 'b' have the same id 0"),
         ("a 1 2 3\nb 1 2 3", "the same colour #010203"),
         ("a 1 2 300\nb 1 2 3", "line 1: '1 2 300' is not a colour"),
@@ -113,3 +148,39 @@ def test_letter_case_counts_only_where_it_tells_classes_apart():
     assert match_classes([" Sky ", "_background_", "sea"], ["background", "sky"]) == [1, 0, -1]
     assert match_classes(["a", "A"], ["A", "a"]) == [1, 0]
     assert match_classes(["a", "A"], ["A"]) == [-1, 0]
+
+
+@pytest.mark.parametrize(
+    ("document", "rows"),
+    [
+        ({"id2label": {"1": "café terrace", "7": "zone 2"}, "model_type": "x"}, IDS),
+        ([{"name": "café terrace", "value": 1}, {"name": "zone 2", "value": 7}], IDS),
+        ({"café terrace": {"id": 1, "color": RED}, "zone 2": {"id": 7, "color": BLUE}}, BOTH),
+        (
+            {
+                "classes": [
+                    {"title": "café terrace", "shape": "bitmap", "color": "#C81414", "id": 650971},
+                    {"title": "zone 2", "shape": "polygon", "color": "#1414C8", "id": 650972},
+                ],
+                "tags": [],
+            },
+            COLORS,
+        ),
+    ],
+    ids=["Hugging Face", "records", "records by name", "Supervisely"],
+)
+def test_json_records(tmp_path, document, rows):
+    assert list(as_table(write(tmp_path, {"t.json": document}) / "t.json").rows) == rows
+
+
+def test_yaml_one_name_and_a_csv_of_names(tmp_path):
+    write(tmp_path, {"t.yaml": "nc: 2\nnames: [no, 'on']", "t.csv": "name\nroad"})
+    assert as_table(tmp_path / "t.yaml").names == ["no", "on"]
+    assert as_table(tmp_path / "t.csv").names == as_table("road").names == ["road"]
+    with pytest.raises(InputError, match="expected a list"):
+        as_table({"road", "car"})
+
+
+def test_a_list_of_images_is_no_class_table(tmp_path):
+    write(with_masks(tmp_path, bands(0, 1)), {"labels.csv": "file,label\n0.jpg,day\n1.jpg,night"})
+    assert open_dataset(tmp_path).classes == ("0", "1")

@@ -1,0 +1,128 @@
+"""Class tables without a header, whose lines all have one form."""
+
+import csv
+import re
+
+from pyscene.data.tables.rows import RGB, Row, as_row
+from pyscene.errors import InputError
+
+_GAP = r"(?:\s+-\s+|[\s,;:=|]+)"
+_MARK = r"\s*(?:[\t,;:=|]|\s-\s)\s*"  # more than the mere space that "zone 1" has
+_ID = r'"?(?P<id>-?\d+)(?:\.0)?"?'
+_NAME = r'(?P<name>"?[^"\s,;:=|].*?)'
+_COLOR = rf'"?(?P<color>{RGB})"?'
+# From the most telling to the least.
+_FORMS = [
+    re.compile(form + r"[\s,;]*", re.I)
+    for form in (
+        rf"(?P<name>[^:]+):\s*(?P<color>{RGB})?\s*:[^:]*:[^:]*",  # CVAT
+        _GAP.join([_ID, _NAME, _COLOR]),
+        _GAP.join([_ID, _COLOR, _NAME]),
+        _NAME + _MARK + _ID + _GAP + _COLOR,
+        _GAP.join([_NAME, _COLOR]) + ":*",
+        _GAP.join([_COLOR, _NAME]),
+        _ID + r"[.)]?" + _GAP + _NAME,
+        _NAME + _MARK + _ID,
+    )
+]
+_NAME_AND_ID = re.compile(r"(?P<name>.*\S)\s+(?P<id>-?\d+)")
+_HEADING = re.compile(r".*:|[-=_*]{3,}|class(es)?|labels|names|categories|(class|label)[ _]?names?")
+_TITLE_WORD = re.compile(r"\b(classes|labels|categories|names|legend|list|dataset|class ?map)\b")
+_NUMBER_IT = "put each class's id before its name, as in `0 road`"
+
+
+def by_form(lines: dict[str, str], is_csv: bool) -> list[Row]:
+    """The rows of a table without a header. In a CSV file, `name` alone is a header."""
+    lines = dict(lines)
+    for where, line in list(lines.items()):
+        text = line.strip(',;"').lower()
+        if not (_HEADING.fullmatch(text) and "::" not in text or is_csv and text == "name"):
+            break
+        del lines[where]
+    for form in _FORMS:
+        if rows := _in_form(form, lines):
+            return rows
+    numbered = [match for line in lines.values() if (match := _NAME_AND_ID.fullmatch(line))]
+    names = [match["name"].lower() for match in numbered]
+    if len(set(names)) > 1:
+        if len(set(names)) < len(names) == len(lines):
+            raise InputError(
+                f"{next(iter(lines))}: the numbers could be ids or parts of names; {_NUMBER_IT}"
+            )
+        if len(set(names)) == len(names) and (rows := _in_form(_NAME_AND_ID, lines)):
+            return rows
+    return _plain_list(lines)
+
+
+def _in_form(form: re.Pattern[str], lines: dict[str, str]) -> list[Row] | None:
+    """The rows, if most lines have this form. Then all must, but for a title."""
+    matches = {where: match for where, line in lines.items() if (match := form.fullmatch(line))}
+    if not matches or 2 * len(matches) < len(lines) - _is_titled(lines, matches):
+        return None
+    above = list(lines)[: list(lines).index(next(iter(matches)))]
+    for where in lines:
+        if where not in matches and not (where in above and _is_titled(lines, matches)):
+            raise InputError(
+                f"{where}: {lines[where]!r} is not in the form of the table's other lines"
+            )
+    rows = []
+    for where, match in matches.items():
+        name, rest = match["name"], lines[where].replace(match["name"], "", 1)
+        marks = "" if name.startswith('"') or ":" in rest else "\t;,|"  # CVAT's form has colons
+        if any(mark in name and mark in rest for mark in marks):
+            raise InputError(
+                f"{where}: has more columns than a name, an id and a colour; add a header, "
+                "such as `id,name,notes`"
+            )
+        rows.append(as_row(match.groupdict() | {"name": name.strip('"')}, where))
+    for pattern in (r"-?[\d.]+\s+(.*)", r"(.*)\s-?[\d.]+"):
+        rests = {found[1] for row in rows if (found := re.fullmatch(pattern, row.name))}
+        if len(rests) == len(rows) > 1:
+            raise InputError(
+                f"{where}: has a number that is neither the id nor the colour; add a header, "
+                "such as `id name r g b alpha`"
+            )
+    if len(rows) > 1 and len({row.name for row in rows}) == 1 and not rows[0].color:
+        return None  # "1 euro" and "2 euro" are names
+    return rows
+
+
+def _is_titled(lines: dict[str, str], matches: dict[str, re.Match[str]]) -> bool:
+    where, first = next(iter(lines.items()))
+    return where not in matches and len(matches) > 1 and _may_be_title(first, [])
+
+
+def _may_be_title(line: str, others: list[str]) -> bool:
+    stands_out = " " in line and line[0].isupper() and not any(o[0].isupper() for o in others)
+    return stands_out or bool(_TITLE_WORD.search(line.lower().replace("_", " ")))
+
+
+def _plain_list(lines: dict[str, str]) -> list[Row]:
+    """Names in the order of their ids, where a line too many or too few shifts all that follow."""
+    names: list[tuple[str, str]] = []
+    for where, line in lines.items():
+        if "::" in line or line.lower() == "pixel value":  # the ruins of CVAT's or Roboflow's
+            raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
+        delimiter = next((mark for mark in "\t;" if mark in line), ",")
+        text = line.strip("[]") if len(lines) == 1 and delimiter in line else line
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        cells = [cell.strip() for cell in cells if cell.strip()]
+        if len(cells) > 1 and len(lines) > 1:
+            raise InputError(
+                f"{where}: {line!r} could be one class or several; give each class a line, and "
+                "put a name that has a comma in double quotes"
+            )
+        names += [(where, cell.strip("'") if len(cells) > 1 else cell) for cell in cells]
+    if len(names) > 1:
+        (where, first), others = names[0], [name for _, name in names[1:]]
+        is_count = first == str(len(others)) and not any(map(str.isdigit, others))
+        if (
+            is_count
+            or first.lower() in ("label", "name", "category")
+            or _may_be_title(first, others)
+        ):
+            raise InputError(
+                f"{where}: {first!r} could be a title or the class of id 0. Put `# ` before a "
+                f"title, or else {_NUMBER_IT}"
+            )
+    return [as_row({"name": name}, where) for where, name in names]
