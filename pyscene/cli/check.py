@@ -11,7 +11,11 @@ from pyscene.data import Dataset
 from pyscene.data.names import plural
 from pyscene.data.opening import choose_split, read_dataset
 from pyscene.data.validation import ValidationReport, validate
+from pyscene.errors import InputError
+from pyscene.export.picture import check_picture_path, save_picture
 from pyscene.visualization.contact_sheet import draw_dataset
+
+SHEET = Path("pyscene-check.jpg")
 
 
 @options.reads_data
@@ -19,11 +23,13 @@ def check(
     path: options.Data,
     reading: options.Reading,
     sheet: Annotated[
-        Path, Option(metavar="PICTURE", help="Where to write the contact sheet.")
-    ] = Path("pyscene-check.jpg"),
+        Path | None,
+        Option(metavar="PICTURE", help=f"Where to write the contact sheet. [default: {SHEET}]"),
+    ] = None,
 ) -> None:
     """Show how a dataset is read, and all that is wrong with it."""
-    options.check_picture_path(sheet)
+    if sheet:
+        check_picture_path(sheet)
     data = read_dataset(path, **reading)
     with err.status("Reading every image"):
         found = validate(data)
@@ -39,8 +45,13 @@ def check(
             report(f"\n{plural(len(lines), noun)}", f"bold {style}")
             report("\n".join(f"  {line}" for line in lines))
     if found.readable:
-        options.save_picture(draw_dataset(data, found), sheet)
-        report(f"\nContact sheet: {sheet}")
+        try:
+            save_picture(draw_dataset(data, found), sheet or SHEET)
+            report(f"\nContact sheet: {sheet or SHEET}")
+        except InputError as error:  # a sheet that nobody asked for does not fail the check
+            if sheet:
+                raise
+            report(f"\nNo contact sheet; name another file with --sheet. {error}", "yellow")
     if found.problems:
         raise Exit(1)
 

@@ -51,6 +51,10 @@ def _reading_options(
             "--instances", help="Masks hold an id for each object: read objects against background."
         ),
     ] = False,
+    layout: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Which to read where images are labelled twice, such as coco."),
+    ] = None,
 ) -> Reading:
     return locals()
 

@@ -8,12 +8,14 @@ from typing import Any, Literal
 
 from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
-from pyscene.data.layouts import READERS, folders
+from pyscene.data.layouts import READERS, RIVALS
+from pyscene.data.layouts.folders import is_own_mask
+from pyscene.data.layouts.unsupported import advice
 from pyscene.data.log import log
 from pyscene.data.names import BACKGROUND, match_classes, plural
-from pyscene.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS
+from pyscene.data.pairing import name_within
 from pyscene.data.source import Source
-from pyscene.data.splits import split_of
+from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tables import as_table, parse_value
 from pyscene.data.tree import File, list_files, pictures
 from pyscene.data.validation import validate
@@ -40,6 +42,7 @@ def open_dataset(
     unlabelled: Any = None,
     undrawn: Literal["background", "unlabelled"] | None = None,
     instances: bool = False,
+    layout: str | None = None,
 ) -> Dataset:
     """Open a folder or an archive of labelled images, whose layout is recognised.
 
@@ -51,6 +54,7 @@ def open_dataset(
         undrawn: What the pixels outside every drawn shape are. By default they are the class
             "background", but unlabelled for a model that has no such class.
         instances: The masks hold an id for each object; read them as objects against background.
+        layout: Which to read where images are labelled twice, such as "coco" or "folders".
     """
     data = read_dataset(
         path,
@@ -61,6 +65,7 @@ def open_dataset(
         unlabelled=unlabelled,
         undrawn=undrawn,
         instances=instances,
+        layout=layout,
     )
     _log_notes(data)
     _refuse(data.problems)
@@ -102,7 +107,9 @@ def choose_split(data: Dataset, purpose: Purpose) -> tuple[Dataset, str]:
     """The images to train or test on, and a few words on which they are."""
     for split in ("train",) if purpose == "train" else ("test", "val"):
         if split in data.splits:
-            return data.split(split), f"the {split} split"
+            loose = sum(not entry.splits for entry in data.entries)
+            aside = f" (not the {plural(loose, 'image')} in no split)" * bool(loose)
+            return data.split(split), f"the {split} split{aside}"
     rest = [i for i, entry in enumerate(data.entries) if entry.splits.isdisjoint(("test", "val"))]
     if 0 < len(rest) < len(data):
         return data.subset(rest), "all but the val and test splits"
@@ -119,10 +126,13 @@ def read_dataset(
     unlabelled: Any = None,
     undrawn: str | None = None,
     instances: bool = False,
+    layout: str | None = None,
 ) -> Dataset:
     """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
     if undrawn not in (None, "background", "unlabelled"):
         raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")
+    if layout not in (None, *READERS):
+        raise InputError(f"layout is one of {', '.join(READERS)}, not {layout!r}")
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
     files = (
@@ -137,7 +147,9 @@ def read_dataset(
         undrawn,
         instances,
     )
-    data = folders.read(source) if masks else _recognise(source)
+    data = _recognise(source, layout or ("folders" if masks else None))
+    if not data and (reason := advice(source.files)):
+        raise InputError(reason)
     if data is None:
         raise InputError(
             f"{path}: holds no dataset that pyscene knows. {_found(files)}\n{_WHAT_WORKS}"
@@ -147,8 +159,7 @@ def read_dataset(
         hint = "" if images else " If the images are elsewhere, name their folder with --images."
         summary = f"{path}: is laid out as {data.layout}, but no image has labels.{hint}"
         raise InputError("\n".join([summary, *_first(data.notes, 6)]))
-    if not masks:
-        _refuse_a_second_dataset(source, data)
+    data.problems.extend(_leaks(data))
     if undrawn:
         data = replace(data, undrawn_background=False)
     if names := [value for value in values if isinstance(value, str)]:
@@ -169,24 +180,53 @@ def _with_its_pictures(annotation: Path) -> list[File]:
     return pictures(files) + [file for file in files if file.location == annotation]
 
 
-def _recognise(source: Source) -> Dataset | None:
-    return next((data for read in READERS if (data := read(replace(source))) is not None), None)
+def _recognise(source: Source, layout: str | None) -> Dataset | None:
+    for name in [layout] if layout else READERS:
+        if (data := READERS[name](replace(source))) is not None:
+            if data and not layout:
+                _refuse_a_second_reading(source, data, name)
+            return data
+    return None
 
 
-def _refuse_a_second_dataset(source: Source, data: Dataset) -> None:
-    """A folder of several exports must not pass for the one that was recognised first."""
-    files = [file for entry in data.entries for file in (entry.image, entry.annotation)]
-    used = {file.folders[:1] for file in files if isinstance(file, File)}
-    rest = [file for file in source.files if file.folders[:1] not in used]
+def _refuse_a_second_reading(source: Source, data: Dataset, layout: str) -> None:
+    """Neither of two exports, or of two sets of labels, may pass for the only one."""
+    images = {entry.image for entry in data.entries}
+    annotations = {entry.annotation for entry in data.entries}
+    used = {file.folders[:1] for file in images | annotations if isinstance(file, File)}
+    apart = Source([file for file in source.files if file.folders[:1] not in used])
+    for name in READERS:
+        if other := _attempt(name, apart):
+            raise InputError(
+                f"there are two datasets here: {data.layout} ({data.entries[0].annotation}) and "
+                f"{other.layout} ({other.entries[0].annotation}); point at the folder of one"
+            )
+    rest = Source([file for file in source.files if file not in annotations], source.images)
+    for name in RIVALS[RIVALS.index(layout) + 1 :] if layout in RIVALS else ():
+        entries = other.entries if (other := _attempt(name, rest)) else []
+        twice = next((entry for entry in entries if entry.image in images), None)
+        if twice and not is_own_mask(twice.annotation):
+            raise InputError(
+                f"{twice.image}: is labelled both as {data.layout} and by {twice.annotation}; "
+                f"choose with --layout {layout} or --layout {name}"
+            )
+
+
+def _attempt(layout: str, source: Source) -> Dataset | None:
     try:
-        other = _recognise(Source(rest))
+        return READERS[layout](replace(source))
     except InputError:
-        return
-    if other:
-        raise InputError(
-            f"there are two datasets here: {data.layout} ({data.entries[0].annotation}) and "
-            f"{other.layout} ({other.entries[0].annotation}); point at the folder of one"
-        )
+        return None
+
+
+def _leaks(data: Dataset) -> list[str]:
+    leaked = [e for e in data.entries if "train" in e.splits and e.splits & {"val", "test"}]
+    return [
+        f"{entry.image}: is in both {' and '.join(sorted(entry.splits & {'train', 'val', 'test'}))}"
+        f"{f', as are {len(leaked) - 1:,} more' * (len(leaked) > 1)}; an image that is fitted on "
+        "cannot test the fit, so take it out of one split"
+        for entry in leaked[:1]
+    ]
 
 
 def _unwrapped(files: list[File]) -> list[File]:
@@ -210,6 +250,14 @@ def _pictures_in(folder: StrPath | None, files: list[File]) -> list[File] | None
         for file in view
         if inner in file.path.parents and inner.parts
     ]
+    if not inside and not Path(folder).exists():  # one of that name in each split
+        inside = [
+            replace(
+                file, path=PurePosixPath(name_within(file, [str(inner).lower()]) + file.path.suffix)
+            )
+            for file in _unwrapped(files)
+            if str(inner).lower() in file.folders
+        ]
     if found := pictures(list(dict.fromkeys(inside)) or list_files(folder)):
         return found
     raise InputError(f"{folder}: holds no pictures")

@@ -2,19 +2,21 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyscene.data.splits import split_name, split_of
 from pyscene.data.tree import File, safe_path
 from pyscene.errors import InputError
 
-IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "leftimg8bit")
-MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "annotation", "ann_dir", "gt")
+# Endings that mark a mask on their own, even where each file has another.
 _MASK_ENDING = re.compile(r"[ _.-](masks?|labels?|l|gt|seg|segmentation|ann|annotation)$", re.I)
 _IMAGE_ENDING = re.compile(r"[ _.-](image|img|rgb|sat)$", re.I)
+# Where a suffix may start: at a separator, after a number, or at a capital.
+_BOUNDARY = re.compile(r"(?<=[^\W_])[\W_]|(?<=\d)[^\W\d_]|(?<=[a-z])[A-Z]")
 
 Named = list[tuple[str, File]]
 Key = tuple[str, ...]
@@ -45,57 +47,117 @@ def under(files: list[File], folders: Collection[str]) -> Named:
     return [(name_within(f, folders), f) for f in files if not set(f.folders).isdisjoint(folders)]
 
 
-def side_by_side(files: list[File]) -> tuple[Named, Named]:
-    """Sort pictures that share a folder into images and masks: a.jpg from a_mask.png or a.png."""
-    everything = named(files)
-    stems = {_key(name) for name, _ in everything}
-    jpegs = {_key(name) for name, file in everything if file.name.endswith((".jpg", ".jpeg"))}
-    images: Named = []
-    masks: Named = []
-    for name, file in everything:
-        is_png, bare = file.name.endswith(".png"), _MASK_ENDING.sub("", name)
-        has_ending = bare != name and (is_png or _key(bare) in stems)
-        (masks if has_ending or (is_png and _key(name) in jpegs) else images).append((name, file))
-    return images, masks
-
-
 def pair(images: Named, masks: Named, notes: list[str], problems: list[str]) -> list[Pair]:
-    """Pair images with masks. A file left over is a note, and one that fits twice a problem."""
-    exact: dict[Key, Named] = defaultdict(list)
-    loose: dict[Key, Named] = defaultdict(list)
-    for name, image in images:
-        exact[_key(name)].append((name, image))
-        spellings = (name, name + image.path.suffix, _IMAGE_ENDING.sub("", name))
-        for key in {ending for spelling in spellings for ending in _endings(_key(spelling))}:
-            loose[key].append((name, image))
-
-    def candidates(name: str) -> Iterator[Named | None]:
-        """From the surest match to the least sure; one side may have more folders in front."""
-        keys = (_key(name), _key(_MASK_ENDING.sub("", name)))
-        yield from map(exact.get, keys)
-        yield from map(loose.get, keys)
-        yield from (exact.get(ending) for key in keys for ending in _endings(key))
-
+    """Pair images with masks. A mask left over is a note, and a file that fits twice a problem."""
+    namesakes = Counter(_key(name) for name, _ in images)
     pairs: dict[File, Pair] = {}
-    for mask_name, mask in masks:
-        matches = next(filter(None, candidates(mask_name)), None)
+    rivals: dict[tuple[PurePosixPath, PurePosixPath], str] = {}
+    for (mask_name, mask), matches in zip(masks, match(images, masks), strict=True):
         if not matches:
             notes.append(f"{mask}: has no image")
             continue
         name, image = matches[0]
         if len(matches) > 1:
-            problems.append(f"{mask}: fits both {image} and {matches[1][1]}; rename one")
+            other = matches[1][1]
+            is_apart = image.path.parent != other.path.parent
+            fix = "name the right folder with --images" if is_apart else "rename one"
+            problems.append(f"{mask}: fits both {image} and {other}; {fix}")
         elif image in pairs:
-            problems.append(
-                f"{image}: has two masks, {pairs[image].mask} and {mask}; "
-                "remove one, or name the right folder with --masks"
-            )
+            folders = pairs[image].mask.path.parent, mask.path.parent
+            rivals.setdefault(folders, two_masks(image, pairs[image].mask, mask))
         else:
-            name += image.path.suffix if len(exact[_key(name)]) > 1 else ""
-            folders = (*name.split("/")[:-1], *mask_name.split("/")[:-1])
-            pairs[image] = Pair(name, image, mask, split_of(folders))
-    notes += [f"{image}: has no mask" for _, image in images if image not in pairs]
+            name += image.path.suffix if namesakes[_key(name)] > 1 else ""
+            above = (*name.split("/")[:-1], *mask_name.split("/")[:-1])
+            pairs[image] = Pair(name, image, mask, split_of(above))
+    problems += rivals.values()
     return sorted(pairs.values(), key=lambda pair: pair.name)
+
+
+def two_masks(image: File, first: File, second: File) -> str:
+    is_apart = first.path.parent != second.path.parent
+    fix = "name" if is_apart else "move the right ones to a folder, and name"
+    return f"{image}: has two masks, {first} and {second}; {fix} the right folder with --masks"
+
+
+def match(images: Named, masks: Named) -> list[Named]:
+    """The images that each mask's name fits."""
+    plain = _Index((s, (n, f)) for n, f in images for s in (n, n + f.path.suffix))
+    bare = _Index((_IMAGE_ENDING.sub("", name), (name, file)) for name, file in images)
+    found = {
+        mask: plain.get(name, without_ending(name)) or bare.get(name, without_ending(name))
+        for name, mask in masks
+    }
+    groups = _by_folder(masks)
+    if unpaired := [g for g in groups if 2 * sum(bool(found[mask]) for _, mask in g) <= len(g)]:
+        cut = _Index(
+            (stem, (suffix, image))
+            for group in _by_folder(images)
+            for stem, suffix, image in _cuts(group)
+        )
+        for group in unpaired:
+            by_suffix = _by_common_suffix(cut, group)
+            if len(by_suffix) > sum(bool(found[mask]) for _, mask in group):
+                found |= by_suffix
+    return [found[mask] for _, mask in masks]
+
+
+def without_ending(name: str) -> str:
+    return _MASK_ENDING.sub("", name)
+
+
+def _by_common_suffix(images: "_Index", masks: Named) -> dict[File, Named]:
+    """Pair by the suffix that a folder's masks share, and that of the images if they have one."""
+    readings: dict[tuple[str, str], dict[File, Named]] = defaultdict(lambda: defaultdict(list))
+    for stem, suffix, (_, mask) in _cuts(masks):
+        for image_suffix, image in images.get(stem):
+            # Suffixes that differ only in a number, or a letter, name two frames or two views.
+            words = [re.sub(r"[\W\d_]", "", text) for text in (image_suffix, suffix)]
+            if not (image_suffix and suffix) or (
+                words[0] != words[1] and len(max(words, key=len)) > 1
+            ):
+                readings[image_suffix, suffix][mask].append(image)
+
+    def rank(suffixes: tuple[str, str]) -> tuple[int, int]:
+        return len(readings[suffixes]), -len("".join(suffixes))
+
+    return readings[max(readings, key=rank)] if readings else {}
+
+
+def _cuts(group: Named) -> Iterator[tuple[str, str, tuple[str, File]]]:
+    """Each name, cut before every suffix that more than half of the group has, or none."""
+    cuts = [
+        (name[:at], name[at:].lower(), (name, file))
+        for name, file in group
+        for at in (*(m.start() for m in _BOUNDARY.finditer(name, name.rfind("/") + 2)), len(name))
+    ]
+    counts = Counter(suffix for _, suffix, _ in cuts)
+    return (cut for cut in cuts if 2 * counts[cut[1]] > len(group))
+
+
+def _by_folder(files: Named) -> list[Named]:
+    groups = defaultdict(list)
+    for name, file in files:
+        groups[file.location.parent].append((name, file))
+    return list(groups.values())
+
+
+class _Index:
+    """Looks items up by name, though one side may have more folders in front."""
+
+    def __init__(self, items: Iterable[tuple[str, Any]]) -> None:
+        self._whole: dict[Key, list[Any]] = defaultdict(list)
+        self._ends: dict[Key, list[Any]] = defaultdict(list)
+        for name, item in items:
+            self._whole[key := _key(name)].append(item)
+            for ending in _endings(key):
+                self._ends[ending].append(item)
+
+    def get(self, *names: str) -> list[Any]:
+        """The surest match of any of the names."""
+        keys = list(map(_key, names))
+        shorter = (self._whole.get(ending) for key in keys for ending in _endings(key))
+        found = chain(map(self._whole.get, keys), map(self._ends.get, keys), shorter)
+        return next(filter(None, found), [])
 
 
 class Finder:

@@ -40,7 +40,17 @@ class Source:
         return named(self.images) if self.images else under(pictures(self.files), folders)
 
     def pair(self, images: Named, masks: Named) -> list[Pair]:
-        return pair(images, masks, self.notes, self.problems)
+        pairs = pair(images, masks, self.notes, self.problems)
+        paired = {pair.image for pair in pairs}
+        self.leave_out([image for _, image in images if image not in paired], "mask")
+        return pairs
+
+    def leave_out(self, images: list[File], lacking: str) -> None:
+        """Note images without labels. An export often covers few of the images that it is given."""
+        if self.images and not self.masks and len(images) > 1:
+            self.notes.append(f"{len(images):,} other images have no {lacking}, and are left out")
+        else:
+            self.notes += [f"{image}: has no {lacking}" for image in images]
 
     def refuse_options(self, layout: str) -> None:
         """For layouts whose files settle their classes."""

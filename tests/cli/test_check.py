@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 from tests.data.make import bands, labelme, shape, with_masks, write
@@ -73,3 +74,29 @@ def test_names_print_on_a_terminal_that_lacks_their_letters(tmp_path):
     ]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"caf\xe9" in printed
+
+
+def test_the_sheet_replaces_only_a_sheet(run, tmp_path):
+    mask = with_masks(tmp_path / "d", bands(0, 1)) / "masks/0.png"
+    photo = write(tmp_path, {"pyscene-check.jpg": None}) / "pyscene-check.jpg"
+    before = mask.read_bytes(), photo.read_bytes()
+    assert run("check", "d", "--sheet", mask).status == 1
+    result = run("check", "d")
+    assert (result.status, "No contact sheet" in result.out) == (0, True)
+    assert (mask.read_bytes(), photo.read_bytes()) == before
+    assert [run("check", "d", "--sheet", "s.png").status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("files", "problem", "options"),
+    [
+        ({"fov/0_x.png": bands(0, 255)}, "has two masks", ["--masks", "masks"]),
+        ({"images/0.json": labelme("0.jpg", shape("x"))}, "--layout", ["--layout", "labelme"]),
+        ({"classes.txt": "label\nbottle"}, "could be a title", ["--classes", "label,bottle"]),
+    ],
+)
+def test_the_option_that_a_problem_names_settles_it(run, tmp_path, files, problem, options):
+    write(with_masks(tmp_path / "d", bands(0, 1)), files)
+    result = run("check", "d")
+    assert (result.status, problem in result.out + result.err) == (1, True)
+    assert run("check", "d", *options).status == 0

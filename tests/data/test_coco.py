@@ -128,3 +128,38 @@ def test_panoptic(tmp_path):
 def test_a_bad_file_is_named_with_the_cause(tmp_path, objects, message):
     with pytest.raises(InputError, match=rf"coco\.json.*{message}"):
         open_dataset(one_frame(tmp_path, *objects))[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "other_class"),
+    [("instances_Train", "instances_Validation", 3), ("train", "val", 90), ("v1", "v2", 3)],
+)
+def test_an_image_that_two_files_label_differently(tmp_path, first, second, other_class):
+    files = {
+        f"annotations/{first}.json": coco(CATEGORIES, {"a.jpg": [(3, SQUARE)]}),
+        f"annotations/{second}.json": coco(CATEGORIES, {"a.jpg": [(other_class, MIDDLE)]}),
+    }
+    with pytest.raises(InputError, match=f"labelled differently in .*{first}.* its own path"):
+        open_dataset(write(tmp_path, files | {"images/a.jpg": None}))
+    assert (named(open_dataset(tmp_path / f"annotations/{first}.json")) == "sofa").sum() == 64
+
+
+def test_files_may_repeat_each_other(tmp_path):
+    one_frame(tmp_path, (3, MIDDLE), (90, SQUARE))
+    write(tmp_path, {"keypoints.json": coco(CATEGORIES, {"a.jpg": [(90, SQUARE)]})})
+    assert set(named(open_dataset(tmp_path)).flat) == {"background", "cat", "sofa"}
+
+
+def test_run_length_codes_are_read_as_pycocotools_writes_them(tmp_path):
+    random = np.random.default_rng(0)
+    for share in (0.01, 0.5, 0.99, 1):
+        inside = random.random((24, 36)) < share
+        code = rle.encode(np.asfortranarray(inside))
+        one_frame(tmp_path, (3, code | {"counts": code["counts"].decode()}))
+        np.testing.assert_array_equal(named(open_dataset(tmp_path)) == "sofa", inside)
+
+
+def test_no_object_is_decoded_at_the_size_of_the_image(tmp_path, monkeypatch):
+    monkeypatch.delattr(rle, "decode")
+    data = open_dataset(one_frame(tmp_path, *[(3, [box(x, 0, x + 1, 2)]) for x in range(30)]))
+    assert data[0].labels.sum() == 60

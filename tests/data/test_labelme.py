@@ -162,3 +162,15 @@ def test_json_however_it_was_saved(tmp_path, save):
 def test_a_bad_file_is_named_with_the_cause(tmp_path, document, message):
     with pytest.raises(InputError, match=rf"a\.json.*{message}"):
         open_dataset(write(tmp_path, {"a.jpg": bands(0), "a.json": document}))[0]
+
+
+def test_a_dragged_mask_lands_on_the_nearest_pixel(tmp_path):
+    dragged = shape("x", [(3.6, 2.7), (19.6, 11.7)], "mask", mask=encoded(PATCH))
+    np.testing.assert_array_equal(
+        open_dataset(one_frame(tmp_path, dragged))[0].labels[3:13, 4:21], PATCH
+    )
+
+
+def test_line_strips_have_round_joints(tmp_path):
+    data = open_dataset(one_frame(tmp_path, shape("x", [(0, 8), (25, 8), (25, 23)], "linestrip")))
+    assert named(data)[6, 27] == "x"

@@ -141,3 +141,48 @@ def test_stanford_folds_part_the_images_and_keep_twins_together(tmp_path):
         assert ("6000068" in test) == ("6000318" in test)
         tested += test
     assert sorted(tested) == sorted(names)
+
+
+def test_ade20k_with_semicolons_for_spaces(tmp_path):
+    names = ["building;edifice", "screen;door;screen", "screen;silver;screen", "crt;screen"]
+    rows = [f"{i},0.1,{9 * i},{i + 5},1,{name}" for i, name in enumerate(names, 1)]
+    write(tmp_path, {"objectInfo150.csv": "\n".join(["Idx,Ratio,Train,Val,Stuff,Name", *rows])})
+    data = open_dataset(write(tmp_path, {"images/a.jpg": None, "annotations/a.png": bands(1)}))
+    assert data.classes == ("building", "screen door", "screen", "crt screen")
+
+
+def test_a_selection_from_ade20k_keeps_its_own_ids(tmp_path):
+    files = {"images/ADE_1.jpg": None, "masks/ADE_1.png": bands(0, 1, 2)}
+    data = open_dataset(write(tmp_path, files | {"classes.txt": "wall\nfloor\nsky"}))
+    assert band_names(data) == ["wall", "floor", "sky"]
+
+
+@pytest.mark.parametrize("background", ["0 0 0 background\n", ""])
+def test_cityscapes_from_cvat_has_the_classes_of_its_task(tmp_path, background):
+    files = {"label_colors.txt": background + "200 20 20 flat roof\n20 20 200 pool\n"}
+    for day in ("a", "b"):
+        files[f"imgsFine/leftImg8bit/default/{day}/1_leftImg8bit.jpg"] = None
+        files[f"gtFine/default/{day}/1_gtFine_labelIds.png"] = bands(0, 2, 1)
+    data = open_dataset(write(tmp_path, files))
+    assert (len(data), band_names(data)) == (2, ["background", "pool", "flat roof"])
+
+
+@pytest.mark.parametrize(("folder", "name"), [("VOC2007", "person"), ("video", "15")])
+def test_six_digits_are_the_benchmark_only_in_its_folder(tmp_path, folder, name):
+    mask = paletted(bands(0, 15, 255), VOC_COLORS)
+    write(tmp_path / folder, {"JPEGImages/000032.jpg": None, "SegmentationClass/000032.png": mask})
+    assert band_names(open_dataset(tmp_path / folder)) == ["background", name, ""]
+
+
+def test_an_image_in_the_training_and_the_validation_list(tmp_path):
+    files = {f"ImageSets/Segmentation/{split}.txt": "a" for split in ("train", "val")}
+    write(tmp_path, files | {"JPEGImages/a.jpg": None, "SegmentationClass/a.png": bands(0, 1)})
+    with pytest.raises(InputError, match="a.jpg: is in both train and val"):
+        open_dataset(tmp_path)
+
+
+def test_images_that_an_export_does_not_cover_are_one_note(tmp_path):
+    write(tmp_path, {f"new/{number}.jpg": None for number in range(9)})
+    write(tmp_path / "task", {"SegmentationClass/3.png": bands(0, 1)})
+    data = open_dataset(tmp_path / "task", images=tmp_path / "new")
+    assert data.notes == ["8 other images have no mask, and are left out"]

@@ -3,6 +3,7 @@
 import shutil
 import tracemalloc
 import zipfile
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -144,6 +145,23 @@ def test_bad_archives(tmp_path, monkeypatch):
         open_dataset(tmp_path / "a.tar.gz")
 
 
+def test_folders_that_link_to_each_other_are_listed_once(tmp_path):
+    write(tmp_path, {f"day{i}/a.jpg": None for i in range(7)})
+    for first, second in permutations(range(7), 2):
+        (tmp_path / f"day{first}/to{second}").symlink_to(tmp_path / f"day{second}")
+    (tmp_path / "all").symlink_to(tmp_path / "day3")
+    assert [str(f.path) for f in tree.list_files(tmp_path)] == [f"day{i}/a.jpg" for i in range(7)]
+    assert len(tree.list_files(tmp_path / "day0")) == 7
+
+
+def test_splits_may_link_to_one_pool_of_images(tmp_path):
+    write(tmp_path, {"pool/a.jpg": None, "pool/b.jpg": None})
+    for split, name in (("train", "a"), ("val", "b")):
+        write(tmp_path, {f"data/{split}/masks/{name}.png": bands(0, 1)})
+        (tmp_path / "data" / split / "images").symlink_to(tmp_path / "pool")
+    assert open_dataset(tmp_path / "data").names == ("train/a", "val/b")
+
+
 def test_linked_folders_are_followed_once(tmp_path):
     with_masks(tmp_path / "real", bands(0, 1))
     (tmp_path / "data").mkdir()
@@ -246,7 +264,7 @@ def test_pairs_of_tensors_and_of_paths(tmp_path):
         ([(photo(), bands(0, 2))], ["a", "b"], "pair 0 has label 2.*-1 is unlabelled"),
         ([(photo(), bands(0, 1) / 1)], ["a", "b"], "integers"),
         ([(photo(), bands(0, 1)[:5])], ["a", "b"], "36×5.*36×24"),
-        ([(photo() / 1, bands(0, 1))], ["a", "b"], "pair 0: .*from 0 to 1"),
+        ([(photo().astype(complex), bands(0, 1))], ["a", "b"], "pair 0: .*real numbers"),
         ([(photo(), bands(-1, dtype=int))], ["a"], "no pixel has a label"),
         ((photo(), bands(0, 1)), ["a", "b"], "list of such pairs"),
         ([], ["a"], "no image"),

@@ -13,7 +13,9 @@ from pyscene.data.layouts import (
 )
 
 # From the most particular to the most general.
-READERS = tuple(
-    layout.read
+READERS = {
+    layout.__name__.rpartition(".")[2]: layout.read
     for layout in (siftflow, stanford, cityscapes, ade20k, voc, roboflow, coco, labelme, folders)
-)
+}
+# Converters leave these side by side for the same images, and either may be the newer.
+RIVALS = ("coco", "labelme", "folders")

@@ -3,12 +3,14 @@
 import re
 from contextlib import suppress
 
+from pyscene.data.colors import BLACK
 from pyscene.data.dataset import Dataset
-from pyscene.data.masks import LabelMap, coded_dataset
-from pyscene.data.names import IGNORE
-from pyscene.data.pairing import IMAGE_FOLDERS, Named, name_within
+from pyscene.data.masks import LabelMap, coded_dataset, mask_dataset
+from pyscene.data.names import BACKGROUND, IGNORE
+from pyscene.data.pairing import Named, name_within
 from pyscene.data.source import Source
-from pyscene.data.splits import split_of
+from pyscene.data.splits import IMAGE_FOLDERS, split_of
+from pyscene.data.tables import Row, Table, read_table
 from pyscene.data.tree import File, pictures
 from pyscene.errors import InputError
 
@@ -35,6 +37,7 @@ CLASSES = {
     33: ("bicycle", (119, 11, 32)),
 }
 _ENDING = re.compile(r"_(leftimg8bit|gt(fine|coarse)_\w+)$", re.I)
+_ROOT = re.compile(r"^(.*/)?(leftimg8bit|gtfine|gtcoarse|images|annotations|labels|masks)/", re.I)
 
 
 def read(source: Source) -> Dataset | None:
@@ -42,12 +45,6 @@ def read(source: Source) -> Dataset | None:
     ending = next((e for e in endings if any(f.name.endswith(e) for f in source.files)), None)
     if not ending:
         return None
-    source.refuse_options("Cityscapes")
-    ids = range(len(CLASSES)) if "train" in ending else CLASSES
-    names = {number: name for number, (name, _) in zip(ids, CLASSES.values(), strict=True)}
-    void = [255] if "train" in ending else [i for i in (*range(34), 255) if i not in CLASSES]
-    label_map = LabelMap(names | dict.fromkeys(void, IGNORE), dict(CLASSES.values()))
-
     images = source.images or [f for f in pictures(source.files) if "_leftimg8bit." in f.name]
     masks = [file for file in source.files if file.name.endswith(ending)]
     pairs = [
@@ -56,6 +53,17 @@ def read(source: Source) -> Dataset | None:
         )
         for pair in source.pair(_by_frame(images), _by_frame(masks))
     ]
+    if listings := source.find("label_colors.txt"):
+        table = source.classes or _cvat_table(listings[0])
+        return mask_dataset(source, "CVAT Cityscapes", pairs, table, drawn=True)
+    if table := source.classes:
+        return mask_dataset(source, "Cityscapes", pairs, table)
+
+    source.refuse_options("Cityscapes")
+    ids = range(len(CLASSES)) if "train" in ending else CLASSES
+    names = {number: name for number, (name, _) in zip(ids, CLASSES.values(), strict=True)}
+    void = [255] if "train" in ending else [i for i in (*range(34), 255) if i not in CLASSES]
+    label_map = LabelMap(names | dict.fromkeys(void, IGNORE), dict(CLASSES.values()))
     test = [pair for pair in pairs if "test" in pair.splits]
     with suppress(InputError):  # a bad mask is reported with the others, when it is read
         if test and label_map.read(test[0].mask, (0, 0)).max() < 0:
@@ -66,5 +74,14 @@ def read(source: Source) -> Dataset | None:
     return coded_dataset(source, "Cityscapes", pairs, label_map)
 
 
+def _cvat_table(file: File) -> Table:
+    """Ids go by line, but CVAT counts a background at 0 that it may leave out of the file."""
+    rows = list(read_table(file).rows)
+    if not any(row.color == BLACK for row in rows):
+        own = [row for row in rows if row.name == BACKGROUND] or [Row(BACKGROUND, None, BLACK)]
+        rows = own + [row for row in rows if row.name != BACKGROUND]
+    return Table(tuple(row._replace(id=number) for number, row in enumerate(rows)), str(file))
+
+
 def _by_frame(files: list[File]) -> Named:
-    return [(_ENDING.sub("", file.path.stem), file) for file in files]
+    return [(_ENDING.sub("", _ROOT.sub("", str(f.path.with_suffix("")))), f) for f in files]

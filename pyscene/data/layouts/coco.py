@@ -1,13 +1,13 @@
 """COCO: instances as polygons and run-length codes, and panoptic segments as PNG files."""
 
+import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
 from pyscene.data import shapes
 from pyscene.data.colors import Color
@@ -15,9 +15,9 @@ from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import open_picture
 from pyscene.data.layouts.labelme import is_labelme
 from pyscene.data.names import tidy
-from pyscene.data.pairing import IMAGE_FOLDERS, Finder, name_within
+from pyscene.data.pairing import Finder, name_within
 from pyscene.data.source import Source
-from pyscene.data.splits import split_of
+from pyscene.data.splits import IMAGE_FOLDERS, split_of
 from pyscene.data.tables import parse_value
 from pyscene.data.tree import File, pictures, safe_path
 from pyscene.errors import InputError
@@ -34,17 +34,16 @@ class _Frame:
     size: tuple[Any, Any]
     splits: frozenset[str] = frozenset()
     parts: list[tuple[int, Any]] = field(default_factory=list)  # a class; its outline or segment id
+    classes: frozenset[int] = frozenset()  # those that its file uses, in any image
     mask: File | None = None  # panoptic only
 
 
 def read(source: Source) -> Dataset | None:
     documents = _documents(source)
-    if not documents:
-        return None
     panoptic = {file: d for file, d in documents.items() if _has(d, "segments_info")}
     instances = {file: d for file, d in documents.items() if _has(d, "segmentation")}
     if not panoptic and not instances:
-        raise InputError(f"{next(iter(documents))}: holds no masks or polygons, which labels need")
+        return None
     source.refuse_options("COCO")
 
     classes: dict[str, Color | None] = {}
@@ -66,18 +65,17 @@ def read(source: Source) -> Dataset | None:
 
 
 def _documents(source: Source) -> dict[File, Json]:
-    documents, problems = {}, []
+    documents, problems, has_labelme = {}, [], False
     for file in (file for file in source.files if file.name.endswith(".json")):
         try:
             document = file.read_json()
         except InputError as error:
             problems.append(str(error))
             continue
-        if is_labelme(document):
-            return {}
+        has_labelme |= is_labelme(document)
         if isinstance(document, dict) and document.keys() >= {"images", "annotations"}:
             documents[file] = document
-    if problems and not documents:  # what they would have said of the other files is unknown
+    if problems and not documents and not has_labelme:  # they may have been the annotations
         raise InputError("\n".join(problems))
     source.problems += problems
     return documents
@@ -145,7 +143,8 @@ def _frames(
         shapes.check_count(len(frame.parts), file)
     if empty:
         source.notes.append(f"{file}: {empty} bare boxes or polygons of under 3 points are skipped")
-    return list(frames.values())
+    used = frozenset(number for frame in frames.values() for number, _ in frame.parts)
+    return [replace(frame, classes=used) for frame in frames.values()]
 
 
 def _id(value: Any) -> str:
@@ -177,9 +176,17 @@ def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, 
                 source.problems.append(
                     f"{frame.annotation}: {first.file_name} and {frame.file_name} are both {image}"
                 )
-            first.parts += [] if frame.mask else frame.parts
+            elif _disagree(first, frame):
+                source.problems.append(
+                    f"{image}: is labelled differently in {first.annotation} and "
+                    f"{frame.annotation}. Open one of them by its own path; if they mean different "
+                    "pictures, put those in a folder for each split"
+                )
+            new = [part for part in frame.parts if part[0] not in first.classes]
+            first.parts += [] if frame.mask else new
+            first.classes |= frame.classes
             first.splits |= frame.splits
-    source.notes += [f"{photo}: has no annotation" for photo in photos if photo not in joined]
+    source.leave_out([photo for photo in photos if photo not in joined], "annotation")
 
     by_name = defaultdict(list)
     for image, frame in joined.items():
@@ -195,44 +202,65 @@ def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, 
     ]
 
 
+def _disagree(first: _Frame, second: _Frame) -> bool:
+    """Files may add classes to each other, as things and stuff do, but only within one split."""
+    apart = first.splits and second.splits and first.splits != second.splits
+    shared = (first.classes | second.classes) if apart else (first.classes & second.classes)
+    one, other = (sorted(repr(p) for p in f.parts if p[0] in shared) for f in (first, second))
+    return one != other
+
+
 def _instance_labels(frame: _Frame, size: tuple[int, int]) -> np.ndarray:
     file = frame.annotation
     with file.expecting(f"COCO for {frame.file_name}"):
-        labels = np.asfortranarray(shapes.canvas(frame.size, size, file))  # the codes' own order
-        codes = [(number, _encode(outline, labels.shape, file)) for number, outline in frame.parts]
-        for number, code in sorted(codes, key=lambda part: -int(rle.area(part[1]))):
-            inside = rle.decode(code)  # the smaller goes on top
-            if np.count_nonzero(inside) != rle.area(code):
-                raise ValueError("a run-length code stops short")
-            np.copyto(labels, number, where=inside.view(bool))
-    return np.ascontiguousarray(labels)
+        shape = shapes.canvas(frame.size, size, file).shape
+        objects = [(number, _runs(outline, shape, file)) for number, outline in frame.parts]
+    labels = np.full(math.prod(shape), shapes.UNDRAWN, np.int16)  # by column, as the runs are
+    for number, runs in sorted(objects, key=lambda part: -part[1][1::2].sum()):  # small on top
+        edges = runs.cumsum().tolist()
+        for start, stop in zip(edges[::2], edges[1::2], strict=False):
+            labels[start:stop] = number
+    return np.ascontiguousarray(labels.reshape(shape, order="F"))
 
 
-def _encode(outline: Any, size: tuple[int, ...], file: File) -> Json:
-    """pycocotools trusts its input, so lengths are checked first."""
+def _runs(outline: Any, size: tuple[int, ...], file: File) -> np.ndarray:
+    """The lengths of the runs outside and inside an object, in turn.
+
+    Painting these costs by the object's size, where decoding a mask costs by the image's.
+    """
     if isinstance(outline, list):
+        from pycocotools import mask as rle
+
         polygons = [shapes.as_points(polygon, file).ravel().tolist() for polygon in outline]
-        return rle.merge(rle.frPyObjects(polygons, *size))
-    counts = outline["counts"]
+        return _decompress(rle.merge(rle.frPyObjects(polygons, *size))["counts"].decode())
     if tuple(map(int, outline["size"])) != size:
         raise ValueError(f"a mask's size is {outline['size']}, but the image's is {list(size)}")
-    if isinstance(counts, str):
-        if not _COMPRESSED.fullmatch(counts.strip()):
-            raise ValueError("a run-length code is garbled")
-        return {"size": list(size), "counts": counts.strip()}
-    counts = list(map(int, counts))
-    if sum(counts) != size[0] * size[1] or min(counts) < 0:
+    counts = outline["counts"]
+    runs = _decompress(counts.strip()) if isinstance(counts, str) else np.array(counts, np.int64)
+    if runs.sum() != math.prod(size) or not 0 <= runs.min() <= runs.max() <= math.prod(size):
         raise ValueError("a run-length code does not add up to the image's size")
-    return rle.frPyObjects({"size": list(size), "counts": counts}, *size)
+    return runs
+
+
+def _decompress(text: str) -> np.ndarray:
+    """Each character holds five bits of a signed number, and a bit that says that more follow."""
+    if not _COMPRESSED.fullmatch(text):
+        raise ValueError("a run-length code is garbled")
+    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(digits < 32)
+    lengths = np.diff(ends, prepend=-1)
+    starts = ends + 1 - lengths
+    places = np.arange(len(digits)) - starts.repeat(lengths)
+    runs = np.add.reduceat((digits & 31) << 5 * places, starts) - (digits[ends] >> 4 << 5 * lengths)
+    for first in (1, 2):  # from the fourth on, a number is the change from two runs before
+        runs[first::2] = runs[first::2].cumsum()
+    return runs
 
 
 def _panoptic_labels(frame: _Frame, _size: tuple[int, int]) -> np.ndarray:
     assert frame.mask
-    ids = np.asarray(open_picture(frame.mask).convert("RGB")).astype(np.int32) @ [
-        1,
-        1 << 8,
-        1 << 16,
-    ]
+    rgb = np.asarray(open_picture(frame.mask).convert("RGB")).astype(np.int32)
+    ids = rgb @ [1, 1 << 8, 1 << 16]
     numbers = {segment: number for number, segment in frame.parts} | {0: shapes.UNDRAWN}
     seen, places = np.unique(ids, return_inverse=True)
     if unknown := set(seen.tolist()) - numbers.keys():

@@ -79,7 +79,7 @@ def read(source: Source) -> Dataset | None:
         for file, image in frames.items()
         if image and owners.setdefault(image, file) != file
     ]
-    source.notes += [f"{photo}: has no annotation" for photo in photos if photo not in seen]
+    source.leave_out([photo for photo in photos if photo not in seen], "annotation")
 
     names, numbers = _classes(source, uses)
     entries = [
@@ -169,7 +169,7 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
         case "rectangle":
             draw.rectangle([*points.min(0), *points.max(0)], fill=number)
         case "line" | "linestrip":
-            draw.line(points.ravel().tolist(), fill=number, width=LINE_WIDTH)
+            draw.line(list(map(tuple, points)), fill=number, width=LINE_WIDTH, joint="curve")
         case "circle":
             radius = math.dist(*points)
             draw.ellipse([*(points[0] - radius), *(points[0] + radius)], fill=number)
@@ -180,7 +180,8 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
             patch = np.asarray(
                 _decode(shape.mask, f"{file}, a mask of {shape.label!r}").convert("L")
             )
-            draw.bitmap(points.min(0).astype(int).tolist(), Image.fromarray(patch > 0), fill=number)
+            origin = points.min(0).round().astype(int).tolist()
+            draw.bitmap(origin, Image.fromarray(patch > 0), fill=number)
 
 
 def _embedded_image(file: File) -> np.ndarray:

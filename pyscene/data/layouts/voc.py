@@ -7,11 +7,11 @@ from pyscene.data.colors import BLACK
 from pyscene.data.dataset import Dataset
 from pyscene.data.masks import mask_dataset
 from pyscene.data.names import BACKGROUND
-from pyscene.data.pairing import IMAGE_FOLDERS, Named, Pair, under
+from pyscene.data.pairing import Named, Pair, under
 from pyscene.data.source import Source
-from pyscene.data.splits import split_name
+from pyscene.data.splits import IMAGE_FOLDERS, split_name
 from pyscene.data.tables import Row, Table, as_table
-from pyscene.data.tree import pictures, safe_path
+from pyscene.data.tree import File, pictures, safe_path
 
 CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
@@ -32,13 +32,20 @@ def read(source: Source) -> Dataset | None:
 
 def _table(source: Source, masks: Named) -> Table | None:
     table = source.table()
-    if not table and all(re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", f.path.stem) for _, f in masks):
+    if not table and all(_is_of_the_benchmark(mask) for _, mask in masks):
         table = as_table(CLASSES.split())._replace(origin="PASCAL VOC")  # the benchmark has none
     if not table or table.has_ids or not table.colors:
         return table
     if BLACK in table.colors or BACKGROUND in table.names:
         return table
     return table._replace(rows=(Row(BACKGROUND, color=BLACK), *table.rows))
+
+
+def _is_of_the_benchmark(mask: File) -> bool:
+    """VOC2007's names are bare numbers, as any video's frames are, so its folder has to say so."""
+    is_2007 = re.search(r"voc[\W_]?2007|06-nov-2007", str(mask.location.absolute()), re.I)
+    pattern = r"20(0[7-9]|1[0-2])_\d{6}" + r"|00\d{4}" * bool(is_2007)
+    return bool(re.fullmatch(pattern, mask.path.stem))
 
 
 def _in_splits(source: Source, pairs: list[Pair], masks: Named) -> list[Pair]:
