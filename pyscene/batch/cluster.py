@@ -2,17 +2,21 @@
 
 import ctypes
 import dataclasses
+import hashlib
+import pickle
 import platform
 import threading
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import partial
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyscene.batch.jobs import Job, Outcome
+import pyscene
+from pyscene.batch.jobs import Entry, Job, Outcome
 from pyscene.batch.local import hand_out
 from pyscene.batch.progress import ProgressDisplay
 from pyscene.batch.tasks import RunConfig
@@ -23,7 +27,7 @@ from pyscene.errors import InputError
 from pyscene.files import scratch_path
 
 if TYPE_CHECKING:
-    from pyscene.model import Model
+    from pyscene import Model
 
 _LOADING = threading.Lock()
 _workers: dict[tuple[str, str | None], Worker] = {}  # a worker's; it holds the latest model
@@ -53,7 +57,7 @@ def connect(scheduler: Any) -> Iterator[Any]:
 
 def on_cluster(
     client: Any, model: "Model", device: str | None, config: RunConfig, jobs: list[Job]
-) -> Generator[Outcome, None, None]:
+) -> Generator[list[Entry], None, None]:
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
@@ -61,24 +65,43 @@ def on_cluster(
     remote = dataclasses.replace(config, output=config.output.absolute())
     copy = scratch_path(remote.output, config.owner) / "model.safetensors"
 
+    # Nested, so that it is pickled by value. With bytes in and out, the scheduler needs no pyscene.
+    def remote_call(code: str, arguments: bytes) -> bytes | None:
+        try:
+            from pyscene.batch.cluster import code_hash, run_pickled
+        except ImportError:
+            return None
+        return run_pickled(arguments) if code_hash() == code else None
+
     def submit(batch: list[Job]) -> Any:
         placed = [job._replace(image=job.image.absolute()) for job in batch]
-        call = partial(_on_worker, copy, device, remote, placed)
-        return client.submit(call, key=f"label-{uuid.uuid4().hex}")
+        arguments = pickle.dumps((copy, device, remote, placed))
+        return client.submit(remote_call, code_hash(), arguments, key=f"label-{uuid.uuid4().hex}")
 
-    def collect(batch: list[Job], future: Any) -> Iterator[Outcome]:
+    def collect(batch: list[Job], future: Any) -> Iterator[list[Entry]]:
         try:
-            outcomes = future.result()
+            answer = future.result()
         except KilledWorker:  # Dask has tried it on several workers
             if len(batch) == 1:
-                yield Outcome(batch[0].image, f"{batch[0].image}: each worker that took it died")
+                image = batch[0].image
+                yield [Entry(Outcome(image, f"{image}: each worker that took it died"))]
             else:
                 for job in batch:
                     yield from collect([job], submit([job]))
             return
-        for job, outcome in zip(batch, outcomes, strict=True):
-            path = outcome.output and config.output / outcome.output.relative_to(remote.output)
-            yield dataclasses.replace(outcome, image=job.image, output=path)
+        if answer is None:
+            raise InputError(
+                "A worker has no pyscene, or another than this one. Install the same on every "
+                "worker, and restart them."
+            )
+        if isinstance(entries := pickle.loads(answer), Exception):
+            raise entries
+        for job, pages in zip(batch, entries, strict=True):
+            yield [entry._replace(outcome=as_given(job, entry.outcome)) for entry in pages]
+
+    def as_given(job: Job, outcome: Outcome) -> Outcome:
+        path = outcome.output and config.output / outcome.output.relative_to(remote.output)
+        return dataclasses.replace(outcome, image=job.image, output=path)
 
     try:
         model.save(copy)
@@ -91,12 +114,26 @@ def on_cluster(
         raise ConnectionError("The cluster is gone. The same command resumes.") from error
 
 
+@cache
+def code_hash() -> str:
+    """Two checkouts of one version may label differently, so the source counts too."""
+    digest = hashlib.sha256(version("pyscene-labeling").encode())
+    for path in sorted(Path(pyscene.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def run_pickled(arguments: bytes) -> bytes:
+    try:
+        return pickle.dumps(_on_worker(*pickle.loads(arguments)))
+    except (InputError, OSError) as error:
+        return pickle.dumps(error)
+
+
 def _on_worker(
     model: Path, device: str | None, config: RunConfig, jobs: list[Job]
-) -> list[Outcome]:
+) -> list[list[Entry]]:
     from distributed import get_worker
-
-    from pyscene.model import load
 
     with _LOADING:
         if (key := (config.digest, device)) not in _workers:
@@ -105,7 +142,7 @@ def _on_worker(
             _workers.clear()
             _reuse_freed_memory()
             _workers[key] = Worker(
-                load(model, device), get_worker().state.nthreads, ProgressDisplay(None)
+                pyscene.load(model, device), get_worker().state.nthreads, ProgressDisplay(None)
             )
         worker = _workers[key]
     return label_batch(worker, config, jobs)

@@ -1,5 +1,6 @@
 """Which images to label, what to call each one's output, and what came of it."""
 
+import hashlib
 import os
 import stat
 import unicodedata
@@ -25,8 +26,24 @@ class Job(NamedTuple):
     """The output's path below the output folder, without an extension."""
     size: int
     """Of the image's file, in bytes."""
+    place: str
+    """A hash of the image's absolute path."""
     barred: tuple[str, ...] = ()
     """The extensions with which the output would be one of the inputs."""
+    earlier: str = ""
+    """The hash of the image's bytes that `images.csv` lists for this path alone."""
+    contested: bool = False
+    """Whether `images.csv` gives the name to another image whose outputs hold no source."""
+
+    def owns(self, source: str, content: str) -> bool:
+        """Whether an output with this source is of this image, whose bytes have the hash `content`.
+
+        A source is `PLACE-CONTENT`. An edited image keeps its place, and a moved one its content.
+        """
+        if not source:
+            return not self.contested
+        place, _, bytes_then = source.partition("-")
+        return place == self.place or bytes_then in (content, self.earlier)
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,7 @@ class Outcome:
     Attributes:
         image: Its path. Where a folder or a table is at fault, the path of that.
         error: A message that names the file and the cause, or None.
+        frame: Which page of a stack or an animation it is, from 0. None for a single picture.
         output: The file that holds its labels. Without one, the members below are empty.
         reused: Whether that file was already there, from the same image and model.
         confidence: The mean over the labelled pixels.
@@ -50,6 +68,26 @@ class Outcome:
     height: int | None = None
     confidence: float | None = None
     shares: dict[str, float] = field(default_factory=dict)
+    frame: int | None = None
+
+
+class Entry(NamedTuple):
+    """An outcome, with the output name and the source by which the tables and exports list it."""
+
+    outcome: Outcome
+    name: str = ""
+    source: str = ""
+
+
+def place_of(path: Path) -> str:
+    return hashlib.sha256(bytes(path)).hexdigest()[:16]
+
+
+def taken(path: Path, image: Path) -> InputError:
+    return InputError(
+        f"{image}: is not labelled, because {path} holds the result of another image of that name; "
+        "choose another output folder, or name both folders in one command"
+    )
 
 
 def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> list[Job]:
@@ -72,8 +110,8 @@ def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> lis
                 problems[image] = describe(error)
                 continue
             identities.add((status.st_dev, status.st_ino))
-            job = Job(image, os.path.splitext(inside)[0], status.st_size)  # noqa: PTH122
-            found.setdefault((resolved(image.parent) / image.name).as_posix(), job)
+            name, place = os.path.splitext(inside)[0], resolved(image.parent) / image.name  # noqa: PTH122
+            found.setdefault(place.as_posix(), Job(image, name, status.st_size, place_of(place)))
 
     # Where names collide they grow: first by the extension, then by the folders above.
     while True:
@@ -94,8 +132,8 @@ def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> lis
 def chosen(jobs: list[Job], images: Iterable[Path], problems: dict[Path, str]) -> list[Job]:
     """The jobs of these images, with the names that they have among all."""
     resolved = cache(Path.resolve)
-    wanted = {resolved(image.parent) / image.name: image for image in images}
-    kept = [job for job in jobs if wanted.pop(resolved(job.image.parent) / job.image.name, None)]
+    wanted = {place_of(resolved(image.parent) / image.name): image for image in images}
+    kept = [job for job in jobs if wanted.pop(job.place, None)]
     problems.update({image: f"{image}: is not among the inputs" for image in wanted.values()})
     return kept
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from pyscene.batch.jobs import Job, Outcome
+from pyscene.batch.jobs import Entry, Job
 from pyscene.batch.progress import ProgressDisplay
 from pyscene.batch.tasks import RunConfig
 from pyscene.batch.work import label_batch
@@ -13,7 +13,7 @@ from pyscene.batch.worker import Worker
 from pyscene.data.parallel import BATCH_IMAGES, in_batches
 
 if TYPE_CHECKING:
-    from pyscene.model import Model
+    from pyscene import Model
 
 AHEAD = 8
 """Batches that wait for each thread, so that a slow one does not leave the others idle."""
@@ -21,13 +21,14 @@ AHEAD = 8
 
 def on_threads(
     model: "Model", config: RunConfig, jobs: list[Job], display: ProgressDisplay
-) -> Generator[Outcome, None, None]:
+) -> Generator[list[Entry], None, None]:
     import torch
 
     threads = torch.get_num_threads()
-    worker, pool = Worker(model, threads, display), ThreadPoolExecutor(threads, "pyscene")
+    worker = Worker(model, threads, display, stack_cores=max(threads // len(jobs), 1))
+    pool = ThreadPoolExecutor(threads, "pyscene")
 
-    def submit(batch: list[Job]) -> Future[list[Outcome]]:
+    def submit(batch: list[Job]) -> Future[list[list[Entry]]]:
         return pool.submit(label_batch, worker, config, batch)
 
     try:

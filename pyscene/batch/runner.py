@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rich.console import Console
 
+import pyscene
 from pyscene.batch.cluster import connect, on_cluster
-from pyscene.batch.jobs import Job, Outcome, chosen, plan
+from pyscene.batch.jobs import Entry, Job, Outcome, chosen, plan
 from pyscene.batch.local import on_threads
 from pyscene.batch.progress import ProgressDisplay
 from pyscene.batch.summaries import summarise
+from pyscene.batch.tables import with_history
 from pyscene.batch.tasks import RunConfig
 from pyscene.errors import InputError
 from pyscene.files import StrPath, check_writable, claim, sweep
 
 if TYPE_CHECKING:
-    from pyscene.model import Model
+    from pyscene import Model
 
 Format = Literal["png", "cvat", "coco", "labelme"]
 
@@ -69,14 +71,13 @@ def label_files(
     if folder.is_file():
         raise InputError(f"{folder}: is a file; name a folder for the results")
     check_writable(folder / "images.csv")
+    jobs = with_history(jobs, folder / "images.csv")
     display = ProgressDisplay(Console(stderr=True) if progress is True else progress or None)
 
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(connect(scheduler))
         if isinstance(model, str | os.PathLike):
-            from pyscene.model import load
-
-            model = load(model, "cpu" if client else device)
+            model = pyscene.load(model, "cpu" if client else device)
         model = copy.copy(model)  # the caller may edit theirs between two outcomes
         config = RunConfig(
             folder, format, overlay, model.digest, stack.enter_context(claim(folder))
@@ -90,10 +91,10 @@ def label_files(
             work = on_threads(model, config, jobs, display)
         stack.enter_context(closing(work))
 
-        def outcomes() -> Iterator[tuple[Job | None, Outcome]]:
-            yield from ((None, outcome) for outcome in refused)
-            for job, outcome in zip(jobs, work, strict=True):
+        def entries() -> Iterator[tuple[Job | None, Entry]]:
+            yield from ((None, Entry(outcome)) for outcome in refused)
+            for job, pages in zip(jobs, work, strict=True):
                 advance(1)
-                yield job, outcome
+                yield from ((job, entry) for entry in pages)
 
-        yield from summarise(config, model.classes, model.colors, outcomes())
+        yield from summarise(config, model.classes, model.colors, entries())

@@ -12,6 +12,9 @@ class ImageStatistics:
         self._counts, self._confidence = np.zeros(classes, np.int64), 0.0
 
     def add(self, labels: np.ndarray, confidence: np.ndarray) -> None:
+        """Pixels without data, whose label is -1, count nowhere."""
+        if labels.min() < 0:
+            labels, confidence = labels[labels >= 0], confidence[labels >= 0]
         flat = labels.ravel()
         for start in range(0, len(flat), _PIECE):
             self._counts += np.bincount(flat[start : start + _PIECE], minlength=len(self._counts))

@@ -3,12 +3,13 @@
 import errno
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from pyscene.batch.jobs import Job, Outcome
-from pyscene.batch.tasks import RunConfig, Task, open_task
+import numpy as np
+
+from pyscene.batch.jobs import Entry, Job, Outcome
+from pyscene.batch.tasks import RunConfig, Task, open_tasks
 from pyscene.batch.worker import Worker
-from pyscene.data import read_image
 from pyscene.data.parallel import in_batches
 from pyscene.errors import InputError
 from pyscene.files import describe
@@ -16,47 +17,66 @@ from pyscene.files import describe
 _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # every later image would fail as well
 
 
-def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[Outcome]:
-    """Write what is missing for each job. A fault in one leaves the others to be done."""
-    tasks: dict[Job, Task] = {}
-    errors: dict[Job, str] = {}
+def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[list[Entry]]:
+    """Write what is missing for each page of each job. A fault leaves the others to be done."""
+    tasks: dict[Job, list[Task]] = {job: [] for job in jobs}
+    errors: dict[Job | Task, str] = {}
 
     @contextmanager
-    def attempt(job: Job) -> Iterator[None]:
+    def attempt(what: Job | Task) -> Iterator[None]:
+        image = (what if isinstance(what, Job) else what.job).image
         worker.check()
         try:
             yield
         except (InputError, OSError) as error:
             if getattr(error, "errno", None) in _HOPELESS:
                 raise
-            errors[job] = describe(error, job.image)
+            errors[what] = describe(error, image)
         except CancelledError:
             raise
         except Exception as error:  # decoders raise all kinds, and one file must not cost a night
-            errors[job] = f"{job.image}: {error!r}"
+            errors[what] = f"{image}: {error!r}"
 
-    def label_together(group: list[Task]) -> None:
-        images = {}
-        for task in group:
-            with attempt(task.job):
-                images[task] = read_image(task.job.image)
-        for task, result in zip(images, worker.label(list(images.values())), strict=True):
-            with attempt(task.job):
+    def reserve(group: list[Task]) -> AbstractContextManager[None]:
+        cores = 1 if group[0].frame is None else worker.stack_cores
+        return worker.reserve(sum(task.pixels for task in group), cores)
+
+    def to_label_together() -> Iterator[Task]:
+        """Any other task is done on the way."""
+        for job in jobs:
+            with attempt(job):
+                for task in open_tasks(job, config, worker):
+                    tasks[job].append(task)
+                    with attempt(task):
+                        task.look()
+                        if task.joins_batch():
+                            yield task
+                            continue
+                        if task.missing:
+                            with reserve([task]):
+                                task.finish()
+                    task.decoded = None
+
+    def label_together(images: dict[Task, np.ndarray]) -> None:
+        try:
+            results = worker.label(list(images.values()))
+        except InputError:  # one of them does not suit the model, so each goes alone
+            results = [None] * len(images)  # type: ignore[list-item]
+        for task, result in zip(images, results, strict=True):
+            with attempt(task):
                 task.finish(images[task], result)
 
-    together = []
-    for job in jobs:
-        with attempt(job):
-            task = tasks[job] = open_task(job, config, worker)
-            if task.joins_batch():
-                together.append(task)
-            elif not task.reused or config.overlay:
-                with worker.turn(task.pixels):
-                    task.finish()
-    for group in in_batches(together, lambda task: task.pixels, worker.together):
-        with worker.turn(sum(task.pixels for task in group)):
-            label_together(group)
-    return [
-        tasks[job].outcome(errors.get(job)) if job in tasks else Outcome(job.image, errors[job])
-        for job in jobs
-    ]
+    for group in in_batches(to_label_together(), lambda task: task.pixels, worker.together):
+        with reserve(group):
+            images = {}
+            for task in group:
+                with attempt(task):
+                    images[task] = task.read()
+            label_together(images)
+            images.clear()
+
+    def entries(job: Job) -> list[Entry]:
+        failure = [Entry(Outcome(job.image, errors[job]))] if job in errors else []
+        return [task.entry(errors.get(task)) for task in tasks[job]] + failure
+
+    return list(map(entries, jobs))

@@ -1,4 +1,4 @@
-"""A model, and the turns that the threads of one process take with it."""
+"""A model, with the limits on memory and cores that the threads of one process share."""
 
 import threading
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from pyscene.batch.progress import ProgressDisplay
 from pyscene.data.parallel import BATCH_IMAGES, BATCH_PIXELS
 
 if TYPE_CHECKING:
-    from pyscene.model import Model, Result
+    from pyscene import Model, Result
 
 ROOM = 100_000_000
 """The pixels that all threads together may hold, at about 20 bytes each."""
@@ -23,12 +23,15 @@ CPU_IMAGES = 2
 class Worker:
     """Each of `threads` threads reads, labels and writes a batch of its own, on one core.
 
-    No core then waits for another, as it would inside every layer if they shared a batch.
+    No core then waits for another, as it would inside every layer if they shared a batch. The
+    pages of a stack are one thread's work, so they get `stack_cores` where other threads idle.
     """
 
-    def __init__(self, model: "Model", threads: int, display: ProgressDisplay) -> None:
+    def __init__(
+        self, model: "Model", threads: int, display: ProgressDisplay, stack_cores: int = 1
+    ) -> None:
         self.model, self.threads, self.display = model, threads, display
-        self.stopping = threading.Event()
+        self.stack_cores, self.stopping = stack_cores, threading.Event()
         on_gpu = model.device.type == "cuda"
         self.together = BATCH_IMAGES if on_gpu else CPU_IMAGES
         self._gpu = threading.Lock() if on_gpu else nullcontext()
@@ -40,18 +43,20 @@ class Worker:
 
     def is_vast(self, pixels: int) -> bool:
         """Whether so many pixels are enough tiles to keep every core busy for a while."""
-        return bool(self.model.settings.scale) and pixels >= 2 * BATCH_PIXELS
+        return self.model.tiled and pixels >= 2 * BATCH_PIXELS
 
     def check(self) -> None:
         if self.stopping.is_set():
             raise CancelledError
 
     @contextmanager
-    def turn(self, pixels: int) -> Iterator[None]:
+    def reserve(self, pixels: int, cores: int = 1) -> Iterator[None]:
         """Wait until there is room for a batch. A vast image gets every core."""
         import torch
 
-        share, threads = (ROOM, self.threads) if self.is_vast(pixels) else (min(pixels, ROOM), 1)
+        share, threads = (
+            (ROOM, self.threads) if self.is_vast(pixels) else (min(pixels, ROOM), cores)
+        )
         with self._freed:
             self._freed.wait_for(lambda: self._held + share <= ROOM)
             self._held += share

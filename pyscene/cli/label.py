@@ -15,6 +15,7 @@ from pyscene.cli.options import Device, Model
 from pyscene.cli.terminal import complain, err, say
 from pyscene.data.names import plural
 from pyscene.errors import InputError
+from pyscene.export import cvat
 
 
 def label(
@@ -76,6 +77,8 @@ def label(
             + f" ({reused:,} already done)" * bool(reused)
             + (f"; {failed:,} failed." if failed else ".")
         )
+    if done and kind == "cvat" and (latest := output / cvat.LATEST).exists():
+        say(f"{cvat.NAME} holds earlier images too. For a task of only these, upload {latest}.")
     if failed:
         raise Exit(1)
 
@@ -86,4 +89,6 @@ def _paths(inputs: list[str]) -> Iterator[str]:
 
 
 def _listed(file: BinaryIO) -> list[str]:
-    return [os.fsdecode(line) for line in file.read().removeprefix(BOM_UTF8).splitlines() if line]
+    """One path a line. Spaces around it count only if a file has them in its name."""
+    lines = map(os.fsdecode, file.read().removeprefix(BOM_UTF8).splitlines())
+    return [line if os.path.lexists(line) else line.strip() for line in lines if line.strip()]

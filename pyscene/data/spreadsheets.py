@@ -1,4 +1,4 @@
-"""CSV files in which names stay text, and whose very last cell is a seal."""
+"""CSV files in which names stay text, and whose very last cell is a checksum."""
 
 import csv
 import re
@@ -20,6 +20,14 @@ def writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[obj
         table.writerow(map(_quoted, [*header, "seal"]))
         yield lambda cells: table.writerow(map(_quoted, [*cells, ""]))
     append_checksum(path, ENDING)
+
+
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
+    """The rows of a file that `writer` wrote, by column name, without the checksum."""
+    with path.open(encoding="utf-8", newline="") as stream:
+        rows = (list(map(unquoted, cells[:-1])) for cells in csv.reader(stream))
+        header = next(rows, [])
+        yield from (dict(zip(header, cells, strict=True)) for cells in rows)
 
 
 def unquoted(cell: str) -> str:

@@ -1,8 +1,8 @@
-"""`coco.json`: COCO instances, with a run-length mask for each class of each image."""
+"""`coco.json`: COCO instances, with a run-length mask for each connected region."""
 
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,52 +13,114 @@ from pyscene.checksums import append_checksum, file_has_checksum
 from pyscene.data.colors import Color
 from pyscene.export import checked_json
 from pyscene.export.overwrite import Record
+from pyscene.export.regions import find_regions
 
 NAME = "coco.json"
 _ENDING = b'"}'
+_Json = dict[str, Any]
 
 
 @contextmanager
 def writer(
     path: Path, classes: Sequence[str], colors: Sequence[Color]
-) -> Iterator[Callable[[Path, str, np.ndarray], None]]:
-    """Yield a function of an image, its name and its labels. Masks go straight to the file."""
-    from pycocotools import mask as rle
+) -> Iterator[Callable[[str, str, str, np.ndarray], None]]:
+    """Yield a function of an image's file name, its output name, its source and its labels."""
 
-    images: list[dict[str, Any]] = []
-    numbers = itertools.count(1)
+    def write(file_name: str, name: str, source: str, labels: np.ndarray) -> None:
+        image = {
+            "file_name": str(PurePosixPath(name).with_name(file_name)),
+            "height": labels.shape[0],
+            "width": labels.shape[1],
+            "pyscene": [name, source],
+        }
+        add(image, _annotations(labels))
 
-    def write(image: Path, name: str, labels: np.ndarray) -> None:
-        height, width = labels.shape
-        file_name = str(PurePosixPath(name).with_name(image.name))
-        images.append(
-            {"id": len(images) + 1, "file_name": file_name, "height": height, "width": width}
-        )
-        columns = np.asfortranarray(labels)
-        for label in np.unique(labels).tolist():
-            code = rle.encode((columns == label).view(np.uint8))
-            annotation = {
-                "id": (number := next(numbers)),
-                "image_id": len(images),
-                "category_id": label + 1,  # tools take 0 to mean none
-                "segmentation": {"size": [height, width], "counts": code["counts"].decode()},
-                "area": int(rle.area(code)),
-                "bbox": rle.toBbox(code).tolist(),
-                "iscrowd": 1,  # how COCO marks a run-length mask
-            }
-            stream.write(", " * (number > 1) + json.dumps(annotation))
-
-    categories = [
-        {"id": number, "name": name, "supercategory": "", "color": list(map(int, color))}
-        for number, (name, color) in enumerate(zip(classes, colors, strict=True), 1)
-    ]
-    header = {"info": {"description": "Labelled by a pyscene model"}, "licenses": []}
-    with path.open("w", encoding="ascii") as stream:
-        stream.write(json.dumps({**header, "categories": categories, "annotations": []})[:-2])
+    with _document(path, dict(zip(classes, colors, strict=True))) as add:
         yield write
-        stream.write(f'], "images": {json.dumps(images)}, "pyscene": ""}}')
-    append_checksum(path, _ENDING)
 
 
 def inspect(path: Path) -> Record | None:
     return {} if file_has_checksum(path, _ENDING) else checked_json.inspect(path)
+
+
+def sources(path: Path) -> dict[str, str]:
+    """Each image's output name, with its source."""
+    document = json.loads(path.read_bytes(), object_hook=lambda o: None if "bbox" in o else o)
+    return dict(map(_name_and_source, document["images"]))
+
+
+def merge(old: Path, new: Path, target: Path, names: Collection[str]) -> None:
+    """Write the named images of `old`, and then all of `new`. Classes are matched by name."""
+    earlier, latest = (json.loads(path.read_bytes()) for path in (old, new))
+    earlier["images"] = [one for one in earlier["images"] if _name_and_source(one)[0] in names]
+    colors: dict[str, Color] = {}
+    for category in latest["categories"] + earlier["categories"]:
+        colors.setdefault(category["name"], category["color"])
+    numbers = {name: number for number, name in enumerate(colors, 1)}
+    with _document(target, colors) as add:
+        for document in (earlier, latest):
+            renumbered = {one["id"]: numbers[one["name"]] for one in document["categories"]}
+            by_image: dict[int, list[_Json]] = {}
+            for annotation in document["annotations"]:
+                annotation.update(category_id=renumbered[annotation["category_id"]], iscrowd=0)
+                by_image.setdefault(annotation["image_id"], []).append(annotation)
+            for image in document["images"]:
+                add(image, by_image.get(image["id"], []))
+
+
+def _name_and_source(image: _Json) -> tuple[str, str]:
+    name, source = image.get("pyscene", (image["file_name"].rpartition(".")[0], ""))
+    return name, source
+
+
+@contextmanager
+def _document(
+    path: Path, colors: dict[str, Color]
+) -> Iterator[Callable[[_Json, Iterable[_Json]], None]]:
+    """Yield a function that adds an image. Its annotations go straight to the file."""
+    images: list[_Json] = []
+    numbers = itertools.count(1)
+
+    def add(image: _Json, annotations: Iterable[_Json]) -> None:
+        images.append(image | {"id": len(images) + 1})
+        for annotation in annotations:
+            ids = {"id": next(numbers), "image_id": len(images)}
+            stream.write(", " * (ids["id"] > 1) + json.dumps(annotation | ids))
+
+    categories = [
+        {"id": number, "name": name, "supercategory": "", "color": list(map(int, color))}
+        for number, (name, color) in enumerate(colors.items(), 1)
+    ]
+    header = {"info": {"description": "Labelled by a pyscene model"}, "licenses": []}
+    with path.open("w", encoding="ascii") as stream:
+        stream.write(json.dumps({**header, "categories": categories, "annotations": []})[:-2])
+        yield add
+        stream.write(f'], "images": {json.dumps(images)}, "pyscene": ""}}')
+    append_checksum(path, _ENDING)
+
+
+def _annotations(labels: np.ndarray) -> Iterator[_Json]:
+    """One pass finds the runs of all regions. Encoding each alone would cost regions × pixels."""
+    from pycocotools import mask as rle
+
+    regions, size = find_regions(labels), list(labels.shape)
+    ids = regions.ids.ravel(order="F")
+    edges = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, ids.size]
+    order = np.argsort(ids[edges[:-1]], kind="stable")
+    runs = np.column_stack([edges[:-1], edges[1:]])[order]
+    groups = np.split(runs, np.searchsorted(ids[runs[:, 0]], range(1, len(regions.boxes) + 1)))
+    for label, (rows, columns), own in zip(regions.labels, regions.boxes, groups[1:], strict=True):
+        counts = np.trim_zeros(np.diff(np.r_[0, own.ravel(), ids.size]), "b")
+        code = rle.frPyObjects({"size": size, "counts": counts}, *size)
+        yield {
+            "category_id": int(label) + 1,  # tools take 0 to mean none
+            "segmentation": {"size": size, "counts": code["counts"].decode()},
+            "area": int(counts[1::2].sum()),
+            "bbox": [
+                columns.start,
+                rows.start,
+                columns.stop - columns.start,
+                rows.stop - rows.start,
+            ],
+            "iscrowd": 0,
+        }

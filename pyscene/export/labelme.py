@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
 from pyscene.export.overwrite import Record
-from pyscene.files import atomic_write
+from pyscene.export.regions import find_regions
 
 VERSION = "5.4.0"  # the first with mask shapes
 
 
 def save(
-    path: Path, image_path: str, labels: np.ndarray, classes: Sequence[str], record: Record
+    path: Path, image: str | np.ndarray, labels: np.ndarray, classes: Sequence[str], record: Record
 ) -> None:
+    """`image` is its path from the annotation, or the RGB bytes of a page that has no file."""
     document = {
         "version": VERSION,
         "flags": {},
         "shapes": list(_shapes(labels, classes)),
-        "imagePath": image_path,
-        "imageData": None,
+        "imagePath": image if isinstance(image, str) else f"{path.stem}.png",
+        "imageData": None if isinstance(image, str) else _encode(image),
         "imageHeight": labels.shape[0],
         "imageWidth": labels.shape[1],
     }
@@ -39,31 +39,20 @@ def path_to(image: Path, annotation: Path) -> str:
     return Path(os.path.relpath(image.parent.resolve() / image.name, start)).as_posix()
 
 
-def list_classes(folder: Path, classes: Sequence[str], owner: str) -> None:
-    """Write the list for labelme's --labels, which also gives the classes' order."""
-    if not (folder / "labels.txt").exists():
-        with atomic_write(folder / "labels.txt", owner) as temporary:
-            temporary.write_text("".join(f"{name}\n" for name in classes), "utf-8")
-
-
 def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    from scipy.ndimage import find_objects
-    from skimage.measure import label
-
-    regions, count = label(labels, background=-1, return_num=True)
-    if count > MAX_SHAPES:
-        regions = labels.astype(np.int32) + 1  # a shape for each class
-    for number, box in enumerate(find_objects(regions), 1):
-        if box is None:
-            continue
-        (rows, columns), inside, png = box, regions[box] == number, io.BytesIO()
-        Image.fromarray(inside.astype(np.uint8)).save(png, "PNG")
+    regions = find_regions(labels)
+    for index, (rows, columns) in enumerate(regions.boxes):
         yield {
-            "label": classes[labels[box].flat[inside.argmax()]],
+            "label": classes[regions.labels[index]],
             "points": [[columns.start, rows.start], [columns.stop - 1, rows.stop - 1]],
             "group_id": None,
             "description": "",
             "shape_type": "mask",
             "flags": {},
-            "mask": base64.b64encode(png.getvalue()).decode(),
+            "mask": _encode((regions.ids[rows, columns] == index + 1).view(np.uint8)),
         }
+
+
+def _encode(pixels: np.ndarray) -> str:
+    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG", compress_level=3)
+    return base64.b64encode(png.getvalue()).decode()

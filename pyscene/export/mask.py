@@ -12,7 +12,9 @@ from PIL.PngImagePlugin import PngInfo
 from pyscene.data.colors import Color
 from pyscene.data.images import fingerprint
 from pyscene.data.masks.pixels import METADATA_KEY
-from pyscene.files import StrPath, atomic_write
+from pyscene.export import png
+from pyscene.export.sidecars import replacing_raster
+from pyscene.files import StrPath
 
 
 def write_mask(
@@ -20,9 +22,10 @@ def write_mask(
 ) -> None:
     """Write H×W labels as a palette PNG, or a 16-bit one above 255 classes.
 
-    Unlabelled pixels take the highest value, 255 or 65,535.
+    Unlabelled pixels take the highest value, 255 or 65,535. An existing file is replaced only if
+    it is such a mask and is unchanged, so never a photo or a mask that somebody drew.
     """
-    with atomic_write(path) as temporary:
+    with replacing_raster(Path(path), png.inspect) as temporary:
         save_mask(temporary, labels, classes, colors)
 
 

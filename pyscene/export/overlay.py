@@ -1,4 +1,4 @@
-"""An overlay as a JPEG file, with a record in its comment and a seal after the picture."""
+"""An overlay as a JPEG file, with a record in its comment and a checksum after the picture."""
 
 import json
 from pathlib import Path
@@ -20,5 +20,8 @@ def save(path: Path, picture: Image.Image, record: Record) -> None:
 def inspect(path: Path) -> Record | None:
     if not file_has_checksum(path):
         return None
-    with Image.open(path) as picture:
-        return json.loads(picture.info["comment"])
+    try:
+        with Image.open(path) as picture:
+            return json.loads(picture.info["comment"])
+    except (KeyError, OSError, ValueError):  # another kind of file that pyscene wrote
+        return None

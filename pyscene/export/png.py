@@ -1,24 +1,32 @@
-"""A palette PNG for each image."""
+"""Read the PNG masks that pyscene wrote."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+from PIL.PngImagePlugin import PngImageFile
 
-from pyscene.data.images import fingerprint
-from pyscene.data.masks.pixels import ids_of, metadata_of, open_mask
-from pyscene.data.tree import File
+from pyscene.data.images import check_size, fingerprint
+from pyscene.data.masks.pixels import METADATA_KEY
 from pyscene.export.overwrite import Record
 
 
 def inspect(path: Path) -> Record | None:
-    try:
-        mask = open_mask(File.at(path))
-        metadata = metadata_of(mask)
-        is_untouched = metadata["labels"] == fingerprint(ids_of(mask))
-        return metadata.get("record", {}) if is_untouched else None
-    except (KeyError, TypeError, ValueError):
-        return None
+    with path.open("rb") as stream:
+        try:
+            mask = PngImageFile(stream)
+            check_size(*mask.size, str(path))
+            metadata = json.loads(mask.info[METADATA_KEY])
+            is_untouched = metadata["labels"] == fingerprint(np.asarray(mask))
+            return metadata.get("record", {}) if is_untouched else None
+        except (KeyError, OSError, SyntaxError, TypeError, ValueError):
+            return None
 
 
 def read(path: Path) -> np.ndarray:
-    return ids_of(open_mask(File.at(path))).astype(np.int32)
+    """H×W labels, with -1 where the image has no data."""
+    with PngImageFile(path) as mask:
+        ids = np.asarray(mask)
+    labels = ids.astype(np.int16)
+    labels[ids == np.iinfo(ids.dtype).max] = -1
+    return labels

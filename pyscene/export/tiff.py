@@ -3,8 +3,8 @@
 import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from pyscene.data.colors import Color
 from pyscene.data.masks.pixels import METADATA_KEY
 from pyscene.data.rasters import Raster, open_tiff, strips
 from pyscene.export.mask import class_table, id_type
-from pyscene.export.overwrite import Record, replacing
+from pyscene.export.overwrite import Record
 
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
 _LAYOUT = {"count": 1, "tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
@@ -46,22 +46,6 @@ def save(
             append_checksum(path)
             return
     raise OSError(errno.EIO, "could not be written in full; is the disk full?")
-
-
-@contextmanager
-def with_sidecar(temporary: Path, mask: Path, owner: str) -> Iterator[None]:
-    """GDAL puts a CRS that a GeoTIFF cannot hold into a second file, which must follow the mask."""
-    written, target = (Path(f"{path}.aux.xml") for path in (temporary, mask))
-    try:
-        yield
-        if written.exists():
-            text = written.read_bytes()
-            with replacing(
-                target, lambda old: {} if old.read_bytes() == text else None, owner
-            ) as new:
-                new.write_bytes(text)
-    finally:
-        written.unlink(missing_ok=True)
 
 
 def inspect(path: Path) -> Record | None:

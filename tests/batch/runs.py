@@ -13,7 +13,8 @@ from pyscene.cli import main
 
 
 def label(*arguments, **options):
-    return list(label_files(*arguments, **options))
+    """On the CPU, since tests compare files byte for byte."""
+    return list(label_files(*arguments, **{"device": "cpu"} | options))
 
 
 def made(outcomes):
@@ -38,6 +39,7 @@ def rows(path):
 def suffer(accident, moment, *arguments):
     """Run `pyscene label` with a limit on the size of files, or a signal as one is put in place."""
     command = [sys.executable, "-B", "-m", __name__, accident, moment, "label", *arguments]
+    command += ["--device", "cpu"]
     root = Path(__file__).parents[2]
     return subprocess.run(list(map(str, command)), cwd=root, capture_output=True, text=True)
 

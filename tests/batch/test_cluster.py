@@ -1,7 +1,9 @@
 """A real scheduler and two worker processes, which listen on 127.0.0.1 only."""
 
+import asyncio
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -64,19 +66,32 @@ def test_workers_give_the_same_files_and_load_the_model_once(
     client, frames, model_file, clean, tmp_path, monkeypatch
 ):
     def count_loads():
-        import pyscene.model
+        import pyscene
 
-        def load(*arguments, original=pyscene.model.load):
+        def load(*arguments, original=pyscene.load):
             distributed.get_worker().log_event("load", os.getpid())
             return original(*arguments)
 
-        pyscene.model.load = load
+        pyscene.load = load
 
     client.run(count_loads)
     monkeypatch.chdir(tmp_path)  # the workers' folder is another
     address = client.scheduler.address
     with pytest.raises(SystemExit) as stopped:
-        main(["label", str(frames), "-o", "out", "-m", str(model_file), "--scheduler", address])
+        main(
+            [
+                "label",
+                str(frames),
+                "-o",
+                "out",
+                "-m",
+                str(model_file),
+                "--scheduler",
+                address,
+                "--device",
+                "cpu",
+            ]
+        )
     assert (stopped.value.code, contents(tmp_path / "out")) == (0, clean)
     assert made(label(frames, "out", model_file, scheduler=client)) == []
     loads = [pid for _, pid in client.get_events("load")]
@@ -91,7 +106,7 @@ def test_an_unsaved_model_and_an_export(client, frames, model, tmp_path):
 
 
 def test_a_run_that_is_left_resumes(client, frames, model, clean, tmp_path):
-    outcomes = label_files(frames, tmp_path, model, scheduler=client)
+    outcomes = label_files(frames, tmp_path, model, device="cpu", scheduler=client)
     next(outcomes)
     outcomes.close()
     assert len(made(label(frames, tmp_path, model, scheduler=client))) < 60
@@ -112,6 +127,53 @@ def test_an_image_that_kills_every_worker_is_named(client, frames, model, tmp_pa
     assert errors(outcomes) == [f"{frames}/day0/00.jpg: each worker that took it died"]
     masks = [f"{index:02}.png" for index in range(1, 10)]
     assert list(contents(tmp_path)) == [*masks, "classes.csv", "images.csv"]
+
+
+@pytest.mark.parametrize("difference", ["other code", "an older release"])
+def test_a_worker_with_another_pyscene_is_refused(client, frames, model, tmp_path, difference):
+    def change():
+        from pyscene.batch import cluster
+
+        cluster.original, cluster.code_hash = cluster.code_hash, lambda: "other"
+        if difference == "an older release":
+            del cluster.code_hash
+
+    def restore():
+        from pyscene.batch import cluster
+
+        cluster.code_hash = cluster.original
+
+    client.run(change)
+    try:
+        with pytest.raises(InputError, match="worker has no pyscene, or another"):
+            label(frames, tmp_path, model, scheduler=client)
+        assert contents(tmp_path) == {}
+    finally:
+        client.run(restore)
+
+
+def test_the_scheduler_needs_no_pyscene(frames, model, clean, tmp_path):
+    code = (
+        "import asyncio, sys; sys.modules['pyscene'] = None\n"
+        "from distributed import Scheduler\n"
+        "async def serve():\n"
+        "    async with Scheduler(host='127.0.0.1', port=0, dashboard=False,\n"
+        "                         dashboard_address='127.0.0.1:0') as scheduler:\n"
+        "        print(scheduler.address, flush=True); await scheduler.finished()\n"
+        "asyncio.run(serve())"
+    )
+
+    async def run(address):
+        place = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        async with distributed.Worker(address, nthreads=1, **place):
+            return await asyncio.to_thread(label, frames, tmp_path, model, scheduler=address)
+
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert errors(asyncio.run(run(job.stdout.readline().strip()))) == []
+        finally:
+            job.kill()
+    assert contents(tmp_path) == clean
 
 
 def test_an_empty_address_starts_no_cluster(frames, model, tmp_path):

@@ -12,7 +12,7 @@ from rasterio.control import GroundControlPoint
 
 import pyscene
 from pyscene.batch import tasks, worker
-from pyscene.data import images, rasters
+from pyscene.data import rasters
 from tests.batch.runs import contents, errors, label, made, rows, suffer
 from tests.data.make import write_map
 from tests.scenes import LANDSCAPE, QUICK, landscapes
@@ -32,21 +32,20 @@ def fixed_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(fixed_file):
-    return pyscene.label(MOSAIC, fixed_file)
+    return pyscene.label(MOSAIC, fixed_file, device="cpu")
 
 
 def test_a_map_is_labelled_by_strips_as_it_would_be_whole(
     tmp_path, fixed_file, expected, monkeypatch
 ):
-    def read(raster, top, bottom, original=rasters.Raster.read):
+    def read(raster, top, bottom, original=rasters.Raster.read_bands):
         heights.append(bottom - top)
         return original(raster, top, bottom)
 
     heights = []
-    monkeypatch.setattr(rasters.Raster, "read", read)
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
-    bands = np.dstack([MOSAIC, MOSAIC[..., 0]]) * np.uint16(16)
-    path = write_map(tmp_path / "a.tif", bands, tiled=True, compress="lzw")
+    monkeypatch.setattr(rasters.Raster, "read_bands", read)
+    monkeypatch.setattr(rasters, "MAX_PIXELS", 1000)
+    path = write_map(tmp_path / "a.tif", MOSAIC, tiled=True, compress="lzw")
     (outcome,) = label(path, tmp_path / "out", fixed_file)
     assert (outcome.error, outcome.output) == (None, tmp_path / "out/a.tif")
     assert max(heights) < len(MOSAIC) / 2
@@ -192,3 +191,27 @@ def test_a_mask_appears_whole_or_not_at_all(tmp_path, fixed_file, accident):
         assert (run.returncode, (out / "a.tif").exists()) == (-signal.SIGKILL, False)
     label(path, out, fixed_file)
     assert contents(out) == clean
+
+
+@pytest.mark.parametrize("kind", ["png", "coco", "labelme"])
+@pytest.mark.parametrize(
+    "case", ["alpha after a fourth band", "float alpha", "alpha and nodata", "nan"]
+)
+def test_every_format_leaves_out_what_has_no_data(tmp_path, model_file, kind, case):
+    alpha = np.full((64, 303), 255, np.uint8)
+    alpha[40:, 100:] = 0
+    extra = [MOSAIC[:64, :, 1]] * ("fourth" in case)
+    pixels = np.dstack([MOSAIC[:64], *extra, alpha]).astype("f4" if "float" in case else "u1")
+    (images := tmp_path / "in").mkdir()
+    if case == "nan":
+        pixels = np.where(alpha[..., None], MOSAIC[:64] / 255, np.nan).astype("f4")
+        tifffile.imwrite(images / "a.tif", pixels, photometric="rgb")
+    else:
+        path = write_map(images / "a.tif", pixels, nodata=1 if "nodata" in case else None)
+        with rasterio.open(path, "r+") as image:
+            image.colorinterp = [*image.colorinterp[:-1], rasterio.enums.ColorInterp.alpha]
+    (outcome,) = label(images, tmp_path / "out", model_file, format=kind, overlay=True)
+    data = pyscene.open_dataset(tmp_path / "out", images=images, undrawn="unlabelled")
+    labels = data[0].labels
+    assert (outcome.error, (labels[alpha == 0] < 0).all()) == (None, True)
+    assert outcome.shares["sky"] == pytest.approx((labels[alpha > 0] == 0).mean(), abs=0.01)

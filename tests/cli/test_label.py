@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import pyscene
+from tests.batch.runs import contents
 from tests.data.make import named, photo, write
 from tests.scenes import landscapes
 
@@ -103,10 +104,41 @@ def test_a_list_of_paths_comes_from_standard_input(run, tmp_path, model_file, mo
 
 def test_a_list_picks_from_a_folder_and_the_names_stay_the_folders(run, tmp_path, model_file):
     write(tmp_path, dict.fromkeys(["in/x/a.jpg", "in/y/a.jpg", "in/y/b.jpg"]))
-    (tmp_path / "list").write_text(f"in/y/a.jpg\r\n{tmp_path}/in/x/a.jpg\nin/c.jpg", "utf-8-sig")
+    (tmp_path / "list").write_text(
+        f"in/y/a.jpg \r\n \n {tmp_path}/in/x/a.jpg\t\nin/c.jpg", "utf-8-sig"
+    )
     result = run("label", "in", "--only", "list", "-o", "out", "-m", model_file)
     assert (result.status, "in/c.jpg: is not among the inputs" in result.err) == (1, True)
     assert listing(tmp_path / "out") == ["x/a.png", "y/a.png"]
+
+
+def test_a_second_batch_for_cvat_names_the_file_to_upload(run, tmp_path, model_file):
+    write(tmp_path, {"in/a.jpg": None, "in/b.jpg": None, "1": "in/a.jpg", "2": "in/b.jpg"})
+    for listed in "12":
+        result = run(
+            "label", "in", "--only", listed, "-o", "out", "-m", model_file, "--format=cvat"
+        )
+        assert (result.status, "out/cvat-latest.zip" in result.err) == (0, listed == "2")
+    assert pyscene.open_dataset("out/cvat.zip", images="in").names == ("a", "b")
+    assert pyscene.open_dataset("out/cvat-latest.zip", images="in").names == ("b",)
+
+
+def test_a_second_folder_with_the_same_names_is_refused(run, tmp_path, model_file):
+    write(tmp_path, dict.fromkeys(["day1/IMG_0001.jpg", "day2/IMG_0001.jpg"]))
+    assert run("label", "day1", "-o", "out", "-m", model_file).status == 0
+    before = contents(tmp_path)
+    result = run("label", "day2", "-o", "out", "-m", model_file)
+    assert (result.status, contents(tmp_path)) == (1, before)
+    assert "out/IMG_0001.png holds the result of another image" in result.err
+
+
+def test_labelling_pngs_needs_no_optional_library(tmp_path, model_file):
+    code = "import sys; sys.modules.update(rasterio=None)\n"
+    code += "import pyscene.cli; pyscene.cli.main()"
+    write(tmp_path, {"in/a.png": None})
+    arguments = "label", tmp_path / "in", "-o", tmp_path / "out", "-m", model_file, "--overlay"
+    subprocess.run([sys.executable, "-c", code, *arguments], check=True)
+    assert listing(tmp_path / "out") == ["a.overlay.jpg", "a.png"]
 
 
 def test_a_scheduler_without_dask_gets_a_message(run, tmp_path, monkeypatch):

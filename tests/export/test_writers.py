@@ -1,17 +1,20 @@
 import json
 import shutil
 import zipfile
-from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
+from pycocotools import mask as rle
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from skimage import measure
 
-from pyscene.batch import Format, label_files
-from pyscene.data import fingerprint, open_dataset, palette, read_image
+from pyscene.batch import Format
+from pyscene.data import open_dataset, palette
 from pyscene.errors import InputError
 from tests.data.make import BLACK, RED, bands, named, write
+from tests.export.fixed import label_as
 
 NAMES = ["a b.v2", "day/été"]
 CLASS_SETS = {
@@ -24,26 +27,9 @@ CLASS_SETS = {
 
 def export(root, kind, classes, colors, names=NAMES):
     """Regions with holes, specks and a class that is absent from one image."""
-    write(root / "photos", dict.fromkeys(f"{name}.jpg" for name in names))
     labels = {name: bands(0, len(classes) - 1, 0, dtype=np.int32) for name in names}
     labels[names[0]][np.random.default_rng(0).random((24, 36)) < 0.2] = 1
-    results = {
-        fingerprint(read_image(root / f"photos/{name}.jpg")): SimpleNamespace(
-            labels=ids, confidence=np.ones(ids.shape)
-        )
-        for name, ids in labels.items()
-    }
-    model = SimpleNamespace(
-        classes=classes,
-        colors=colors,
-        digest=repr(classes),
-        device=SimpleNamespace(type="cpu"),
-        settings=SimpleNamespace(scale=0),
-        label=lambda images: [results[fingerprint(image)] for image in images],
-    )
-    outcomes = list(label_files(root / "photos", root / "out", model, format=kind))
-    if errors := [outcome.error for outcome in outcomes if outcome.error]:
-        raise InputError(errors[0])
+    label_as(root, labels, classes, colors, format=kind)
     return {name: np.array(classes)[ids] for name, ids in labels.items()}
 
 
@@ -106,11 +92,20 @@ def test_the_cvat_zip_has_the_documented_parts(tmp_path):
 def test_pycocotools_reads_our_coco(tmp_path):
     expected = export(tmp_path, "coco", *CLASS_SETS["plain"])
     coco = COCO(tmp_path / "out/coco.json")
-    assert len(coco.anns) == 5
-    for annotation in coco.anns.values():
-        name = coco.imgs[annotation["image_id"]]["file_name"].removesuffix(".jpg")
-        inside = expected[name] == coco.cats[annotation["category_id"]]["name"]
-        np.testing.assert_array_equal(coco.annToMask(annotation), inside)
+    for image in coco.imgs.values():
+        names = expected[image["file_name"].removesuffix(".jpg")]
+        regions = measure.label(np.unique(names, return_inverse=True)[1] + 1)
+        assert len(coco.imgToAnns[image["id"]]) == regions.max()
+        for annotation in coco.imgToAnns[image["id"]]:
+            inside, code = coco.annToMask(annotation) > 0, annotation["segmentation"]
+            np.testing.assert_array_equal(inside, regions == regions[inside][0])
+            assert names[inside][0] == coco.cats[annotation["category_id"]]["name"]
+            assert (annotation["area"], annotation["bbox"]) == (inside.sum(), [*rle.toBbox(code)])
+    found = coco.loadRes([{**annotation, "score": 1} for annotation in coco.anns.values()])
+    scoring = COCOeval(coco, found, "segm")
+    for step in (scoring.evaluate, scoring.accumulate, scoring.summarize):
+        step()
+    assert scoring.stats[0] == pytest.approx(1)
 
 
 def test_what_cvat_cannot_hold_is_refused(tmp_path):

@@ -1,0 +1,94 @@
+"""`images.csv`, which lists every image whose result a folder holds, over all runs."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pyscene.batch.jobs import Entry, Job, place_of
+from pyscene.checksums import file_has_checksum
+from pyscene.data import spreadsheets
+from pyscene.export.overwrite import Record
+
+Row = dict[str, str]
+
+_SHARE = "share:"
+_TEXT = ("image", "output", "error", "name", "source", "model")
+
+
+def inspect(path: Path) -> Record | None:
+    return {} if file_has_checksum(path, spreadsheets.ENDING) else None
+
+
+def header(classes: Iterable[str]) -> list[str]:
+    shares = [_SHARE + name for name in classes]
+    return ["image", "output", "width", "height", "confidence", *shares, *_TEXT[2:]]
+
+
+def row(entry: Entry, folder: Path, classes: Sequence[str], model: str) -> list[object]:
+    outcome = entry.outcome
+    output = outcome.output and outcome.output.relative_to(folder).as_posix()
+    shares = [round(outcome.shares.get(name, 0), 6) if output else None for name in classes]
+    figures = [outcome.width, outcome.height, outcome.confidence, *shares]
+    return [str(outcome.image), output, *figures, outcome.error, entry.name, entry.source, model]
+
+
+def listed_classes(path: Path) -> list[str]:
+    first = next(_labelled(path), {})
+    return [column.removeprefix(_SHARE) for column in first if column.startswith(_SHARE)]
+
+
+def with_history(jobs: list[Job], path: Path) -> list[Job]:
+    """Add what only the table knows: an output keeps the place that it was made from."""
+    listed, users, unsourced = {}, Counter[tuple[str, str]](), {}
+    for old in _labelled(path):
+        place, _, content = old["source"].partition("-")
+        if content:
+            listed[place] = old["name"], content
+            users[old["name"], content] += 1
+        elif Path(old["image"]).exists():
+            unsourced[old["name"]] = place
+    alone = {place: key[1] for place, key in listed.items() if users[key] == 1}
+    return [
+        job._replace(
+            earlier=alone.get(job.place, ""),
+            contested=unsourced.get(job.name, job.place) != job.place,
+        )
+        for job in jobs
+    ]
+
+
+def merge(old: Path, new: Path, target: Path, stays: Callable[[Row], bool]) -> bool:
+    """Write the rows of `old` that stay, and then those of `new`, if any stay."""
+    kept = filter(stays, _labelled(old))
+    if (first := next(kept, None)) is None:
+        return False
+    latest = spreadsheets.read_rows(new)
+    newest = next(latest)
+    shares = (column for column in newest | first if column.startswith(_SHARE))
+    columns = header(column.removeprefix(_SHARE) for column in shares)
+    with spreadsheets.writer(target, columns) as add:
+        for one in itertools.chain([first], kept, [newest], latest):
+            add(_typed(column, one.get(column, "")) for column in columns)
+    return True
+
+
+def _typed(column: str, cell: str) -> object:
+    if column in _TEXT or not cell:
+        return cell
+    return int(cell) if cell.isdecimal() else float(cell)
+
+
+def _labelled(path: Path) -> Iterator[Row]:
+    """The rows that have an output, if the table is as pyscene wrote it."""
+    with suppress(FileNotFoundError, IsADirectoryError):
+        for old in spreadsheets.read_rows(path) if inspect(path) is not None else ():
+            if not old.get("output"):
+                continue
+            if "source" not in old:  # a table of 0.3.0
+                image = Path(old["image"])
+                old["source"] = place_of(image.parent.resolve() / image.name)
+                old["name"] = os.path.splitext(old["output"])[0]  # noqa: PTH122
+            yield old
