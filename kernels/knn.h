@@ -14,6 +14,15 @@ struct Search {
   Array<3> queries;  // B×Q×D, of any float type; B and Q are at least 1, D may be 0
   Array<2> keys;     // N×D, of the same type; 0 ≤ N < 2³¹
   int64_t k;         // 0 ≤ k ≤ N, and 0 only if N is
+  void* packed;      // null, or what this backend's PackKeys made of these keys and perhaps more
+};
+
+// Rounds keys into the form that a backend filters, so that searches need not. It changes no
+// result. Searches of the rows before `first` may run meanwhile.
+struct PackKeys {
+  Array<2> keys;  // N×D, of any float type; N < 2³¹
+  int64_t first;  // 0 ≤ first < N; earlier rows are packed already
+  void* packed;   // aligned to 64 bytes; at least packed_bytes(N, D), which is not 0
 };
 
 // Neighbours come nearest first, then +inf and -1 if there are fewer than k. A query that is not

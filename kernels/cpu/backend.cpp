@@ -6,6 +6,8 @@ namespace pyscene::PYSCENE_LEVEL {
 extern const Backend backend{PYSCENE_STRING(PYSCENE_LEVEL),
                              knn,
                              knn_belief,
+                             packed_bytes,
+                             pack_keys,
                              hinge,
                              pool_forward,
                              pool_backward,

@@ -161,4 +161,8 @@ struct Lookahead {
   }
 };
 
+struct NoLookahead {
+  void fetch() {}
+};
+
 }  // namespace pyscene::PYSCENE_LEVEL

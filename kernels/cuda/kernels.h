@@ -7,6 +7,8 @@ namespace pyscene::cuda {
 
 void knn(const Knn&, Context&);
 void knn_belief(const KnnBelief&, Context&);
+int64_t packed_bytes(int64_t rows, int64_t width);
+void pack_keys(const PackKeys&, Context&);
 void hinge(const Hinge&, Context&);
 void pool_forward(const Pool&, Context&);
 void pool_backward(const Pool&, Context&);

@@ -99,6 +99,24 @@ void search(const Problem& problem, int64_t most_candidates, Context& context) {
   }
 }
 
+int64_t packed_bytes(int64_t rows, int64_t width) {
+  if (width > kWidestFilter) return 0;
+  const int chunks = chunks_for(width);
+  return PackedKeys::frame_floats(chunks) * sizeof(float) +
+         ceil_div(rows, kTile) * KeyTiles{nullptr, chunks}.tile_pieces() * sizeof(Piece);
+}
+
+void pack_keys(const PackKeys& problem, Context& context) {
+  const PackedKeys packed(problem.packed, problem.keys.size[1]);
+  const int tiles = ceil_div(problem.keys.size[0], kTile) - problem.first / kTile;
+  with_type(problem.keys.dtype, [&](auto element) {
+    using T = decltype(element);
+    if (problem.first == 0)
+      launch(fit_frame<T>, 1, kSurveyThreads, context, problem.keys, packed.frame);
+    launch(prepack<T>, tiles, kPackThreads, context, problem, packed);
+  });
+}
+
 void knn(const Knn& problem, Context& context) {
   search(problem, problem.search.keys.size[0], context);
 }

@@ -24,7 +24,7 @@ def knn(queries: Array, keys: Array, k: int) -> tuple[Array, Array]:
     >>> knn(torch.tensor([[0.0, 0.0]]), torch.tensor([[6.0, 8.0], [3.0, 4.0]]), 1)
     (tensor([[5.]]), tensor([[1]]))
     """
-    distances, indices = operators.knn.default(*_features(queries, keys), k)
+    distances, indices = operators.knn.default(*features(queries, keys), k)
     return like(queries, distances), like(queries, indices)
 
 
@@ -66,7 +66,7 @@ def knn_belief(
     tensor([[0.5000, 0.0000, 0.5000]])
     """
     belief = operators.knn_belief.default(
-        *_features(queries, keys),
+        *features(queries, keys),
         as_tensor(key_labels),
         num_classes,
         optional_tensor(query_heights),
@@ -80,7 +80,7 @@ def knn_belief(
     return like(queries, belief)
 
 
-def _features(queries: Any, keys: Any) -> tuple[Tensor, Tensor]:
+def features(queries: Any, keys: Any) -> tuple[Tensor, Tensor]:
     queries, keys = as_tensor(queries), as_tensor(keys)
     # Autocast picks the type of a network's output, so there a mismatch is no mistake.
     if queries.dtype != keys.dtype and torch.is_autocast_enabled(queries.device.type):
@@ -94,8 +94,8 @@ library.impl("knn_belief", torch.library.fallthrough_kernel, "Autograd")
 
 
 @torch.library.register_fake("pyscene::knn")
-def _fake_knn(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    on_one_device(queries, keys)
+def _fake_knn(queries: Tensor, keys: Tensor, k: int, *rest: Any) -> tuple[Tensor, Tensor]:
+    on_one_device(queries, keys, *rest)
     shape = queries.shape[0], torch.sym_min(k, keys.shape[0])
     return queries.new_empty(shape, dtype=torch.float32), queries.new_empty(shape, dtype=torch.long)
 

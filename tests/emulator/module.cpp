@@ -49,6 +49,8 @@ void emulate(const Problem& problem, Context&) {
 const Backend kEmulated{"emulator",
                         emulate<&Backend::knn>,
                         emulate<&Backend::knn_belief>,
+                        cuda::backend().packed_bytes,
+                        emulate<&Backend::pack_keys>,
                         emulate<&Backend::hinge>,
                         emulate<&Backend::pool_forward>,
                         emulate<&Backend::pool_backward>,

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from pyscene import ops
-from pyscene.ops import hinge, neighbours, pool
+from pyscene.ops import hinge, index, neighbours, pool
 from tests.ops.cases import same_bits
 
 ROOT = Path(__file__).parents[2]
@@ -150,7 +150,7 @@ def test_cupy_in_and_out():
         same_bits(torch.from_dlpack(result), expected)
 
 
-@pytest.mark.parametrize("module", [hinge, neighbours, pool])
+@pytest.mark.parametrize("module", [hinge, index, neighbours, pool])
 def test_the_docstrings_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

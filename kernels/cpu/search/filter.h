@@ -146,16 +146,20 @@ class Filter {
     }
   }
 
+  // Takes the first Size rows of the tile. Fetches once for each vector of the panel.
+  template <int Size, typename Ahead>
   PYSCENE_INLINE void multiply(const RoundedRow* tile, const Words* panel, const Rounded* lanes,
-                               Partials& partials) const {
-    Words sums[kTileRows][kPanelVectors];
+                               Partials& partials, Ahead& ahead) const {
+    Words sums[Size][kPanelVectors];
     PYSCENE_UNROLL
-    for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
+    for (int i = 0; i < Size; ++i) PYSCENE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) sums[i][v] = splat(tile[i].first_sum);
 
     for (int64_t word = 0; word < words_; ++word, panel += kPanelVectors) {
       PYSCENE_UNROLL
-      for (int i = 0; i < kTileRows; ++i) {
+      for (int v = 0; v < kPanelVectors; ++v) ahead.fetch();
+      PYSCENE_UNROLL
+      for (int i = 0; i < Size; ++i) {
         const Words row = splat(load<Word>(tile[i].codes + word * sizeof(Word)));
         PYSCENE_UNROLL
         for (int v = 0; v < kPanelVectors; ++v) sums[i][v] = Codes::dot(sums[i][v], panel[v], row);
@@ -163,7 +167,7 @@ class Filter {
     }
 
     PYSCENE_UNROLL
-    for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
+    for (int i = 0; i < Size; ++i) PYSCENE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v)
       partials[i][v] = fma(to_floats(sums[i][v]) * lanes[v].scale, splat(tile[i].minus_twice_scale),
                            lanes[v].square);

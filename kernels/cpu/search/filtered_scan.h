@@ -1,25 +1,33 @@
 // Rounds a cache-sized chunk of keys at a time, filters it into a shortlist for each query, and
 // measures only the few keys that are left at the end.
+//
+// Packed keys need no rounding, and come straight from memory. So several tiles of queries meet
+// each panel while a later one is fetched, and a few queries take about one read of the codes.
 #pragma once
 
-#include "kernels/cpu/search/operands.h"
+#include "kernels/cpu/search/packed.h"
 #include "kernels/cpu/search/scan.h"
 
 namespace pyscene::PYSCENE_LEVEL {
 
-template <typename Codes>
+template <typename Codes, bool Packed = false>
 class FilteredScan : Scan {
+  static constexpr int kGroup = (Packed ? 4 : 1) * kTileRows;  // queries that take a panel together
+
  public:
   FilteredScan(const Search& search, const Plan& plan)
-      : Scan(search, plan, plan.single_chunk ? kTileRows : round_up(plan.block, kTileRows)),
+      : Scan(search, plan, plan.single_chunk ? kGroup : round_up(plan.block, kTileRows)),
         centre_(keys_.padded_width()),
         tiles_({width_, centre_}, plan.block),
-        panels_({width_, centre_}, plan.chunk),
+        panels_(make_panels(search)),
         spare_query_(keys_.padded_width()),
         first_squares_(kTileRows * first_pitch()),
         first_places_(plan.first_look() + kLanes),
         picked_(std::max(plan.list_room(), plan.block)),
-        picked_rows_(plan.list_room()) {}
+        picked_rows_(plan.list_room()) {
+    if (Packed)
+      std::copy_n(PackedKeys(search.packed, width_).centre(), keys_.padded_width(), +centre_);
+  }
 
   template <typename Finish>
   void run(const Rows& queries, int64_t first, int64_t count, Candidates& candidates,
@@ -28,30 +36,35 @@ class FilteredScan : Scan {
     do {
       const int64_t keys = candidates.take(chunk_, plan_.chunk);
       if (!started) {
-        find_centre(keys_, chunk_, keys, centre_, spare_keys_);
+        if (!Packed) find_centre(keys_, chunk_, keys, centre_, spare_keys_);
         std::iota(+picked_, picked_ + count, 0);
         tiles_.fill(queries.from(first), picked_, count, spare_keys_);
       }
       panels_.fill(keys_, chunk_, keys, spare_keys_);
-      for (int64_t q = 0; q < count; q += kTileRows) {
+      for (int64_t q = 0; q < count; q += kGroup) {
         const int64_t slot = plan_.single_chunk ? 0 : q;
+        const int present = std::min<int64_t>(kGroup, count - q);
+        const RoundedRow* rows = tiles_.rows() + q;
         Shortlist* lists = lists_ + slot;
-        for (int i = 0; !started && i < kTileRows; ++i) {
+        for (int i = 0; !started && i < round_up(present, kTileRows); ++i) {
           lists[i] = storage_.empty(slot + i);
-          if (q + i >= count) lists[i].bound = kNaN;  // which no key is within
+          if (i >= present) lists[i].bound = kNaN;  // which no key is within
         }
         const int64_t look = started ? 0 : std::min(keys, plan_.first_look());
-        if (look) take_first_look(queries, first + q, tiles_.rows() + q, lists, look);
-        scan(queries, first + q, tiles_.rows() + q, lists, look, keys);
+        for (int i = 0; look && i < present; i += kTileRows)
+          take_first_look(queries, first + q + i, rows + i, lists + i, present - i, look);
+        if constexpr (Packed) {
+          if (q == 0) scan<true>(queries, first, rows, lists, present, look, keys);
+        }
+        if (!Packed || q > 0) scan<false>(queries, first + q, rows, lists, present, look, keys);
         if (!candidates.done()) continue;
         // Each step waits for the one before, so the queries take it together.
-        const int64_t present = std::min<int64_t>(kTileRows, count - q);
-        bool finite[kTileRows];
+        bool finite[kGroup];
         for (int i = 0; i < present; ++i) thin(lists[i], plan_.k, spare_values_);
         for (int i = 0; i < present; ++i) {
           const float* query = queries.get(first + q + i, spare_query_);
           measure_contenders(query, lists[i]);
-          finite[i] = tiles_.rows()[q + i].radius < kInfinity || all_finite(query, width_);
+          finite[i] = rows[i].radius < kInfinity || all_finite(query, width_);
         }
         for (int i = 0; i < present; ++i) keep_nearest(lists[i], plan_.k);
         for (int i = 0; i < present; ++i) finish(first + q + i, finite[i], lists[i]);
@@ -61,27 +74,58 @@ class FilteredScan : Scan {
   }
 
  private:
+  using KeyPanels = std::conditional_t<Packed, PackedPanels, Panels<Codes>>;
+
+  KeyPanels make_panels(const Search& search) const {
+    if constexpr (Packed)
+      return {PackedKeys(search.packed, width_), width_, plan_.chunk};
+    else
+      return {{width_, centre_}, plan_.chunk};
+  }
+
+  // Panels that were just rounded, or that earlier queries have read, are in the cache.
+  template <bool Cold>
+  PYSCENE_INLINE auto lookahead(int64_t at, int products) const {
+    if constexpr (Cold)
+      return panels_.lookahead(at, products);
+    else
+      return NoLookahead{};
+  }
+
+  // Calls `body` with the rows of a tile that are worth multiplying, as a constant. Beside rounding
+  // the keys, a few idle rows cost nothing.
+  template <typename Body>
+  PYSCENE_INLINE static void with_tile_size(int present, Body body) {
+    if constexpr (Packed)
+      if (present <= 4) return present <= 2 ? body(Constant<2>{}) : body(Constant<4>{});
+    body(Constant<kTileRows>{});
+  }
+
   // Multiplies a tile of queries with the chunk's first keys, which set the bounds before any is
   // admitted.
   __attribute__((noinline)) void take_first_look(const Rows& queries, int64_t first,
                                                  const RoundedRow* tile, Shortlist* lists,
-                                                 int64_t look) {
+                                                 int present, int64_t look) {
     const int64_t pitch = first_pitch();
     Floats* squares = first_squares_;
     Floats radii{};
-    for (int64_t at = 0; at < look; at += kPanelRows) {
-      Partials partials;
-      panels_.multiply(tile, at, partials);
-      PYSCENE_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v, ++squares) {
-        radii = max(radii, panels_.rounded(at)[v].radius);
+    with_tile_size(present, [&](auto size) PYSCENE_INLINED {
+      for (int64_t at = 0; at < look; at += kPanelRows) {
+        Partials partials;
+        auto ahead = lookahead<Packed>(at, 1);
+        panels_.template multiply<size>(tile, at, partials, ahead);
+        const Rounded* keys = panels_.rounded(at);
         PYSCENE_UNROLL
-        for (int q = 0; q < kTileRows; ++q)
-          squares[q * pitch] = abs(partials[q][v] + tile[q].square);
+        for (int v = 0; v < kPanelVectors; ++v, ++squares) {
+          radii = max(radii, keys[v].radius);
+          PYSCENE_UNROLL
+          for (int q = 0; q < size.value; ++q)
+            squares[q * pitch] = abs(partials[q][v] + tile[q].square);
+        }
       }
-    }
+    });
     const float widest = reduce(radii, max);
-    for (int q = 0; q < kTileRows; ++q)
+    for (int q = 0; q < std::min(present, kTileRows); ++q)
       admit_first(queries, first + q, tile[q].radius, lists[q], first_squares_ + q * pitch,
                   ceil_div(look, kLanes), widest);
   }
@@ -94,12 +138,11 @@ class FilteredScan : Scan {
         first_limit(vectors, plan_.k, spare_values_, [=](int64_t i) { return squares[i]; });
     kept.bound = std::min(kept.bound, std::sqrt(limit) + (widest + radius));
 
-    const Rounded* keys = panels_.rounded(0);
     const Floats reach = splat(kept.bound + radius);
     int32_t *next = first_places_, *end = next;
     Ints places = lane_numbers();
     for (int64_t i = 0; i < vectors; ++i, places += kLanes) {
-      const Floats furthest = reach + keys[i].radius;
+      const Floats furthest = reach + panels_.rounded(i * kLanes)->radius;
       const unsigned within = at_most(squares[i], furthest * furthest);
       store(end, compress(within, Floats(places)));
       end += count(within);
@@ -110,7 +153,7 @@ class FilteredScan : Scan {
       for (int64_t n = std::min(end - next, list.due - list.count); n > 0; --n, ++list.count) {
         const uint32_t place = *next++;
         list.squares[list.count] = reinterpret_cast<const float*>(squares)[place];
-        list.radii[list.count] = keys[place / kLanes].radius[place % kLanes] + radius;
+        list.radii[list.count] = panels_.rounded(place)->radius[place % kLanes] + radius;
         list.rows[list.count] = rows[place];
       }
       kept = list;
@@ -121,19 +164,28 @@ class FilteredScan : Scan {
   // Odd, so that a tile's rows fall into different cache sets.
   int64_t first_pitch() const { return plan_.first_look() / kLanes | 1; }
 
-  // Filters the chunk's keys from `at` on.
-  __attribute__((noinline)) void scan(const Rows& queries, int64_t first, const RoundedRow* tile,
-                                      Shortlist* lists, int64_t at, int64_t keys) {
+  // Filters the chunk's keys from `at` on, for a group of queries.
+  template <bool Cold>
+  __attribute__((noinline)) void scan(const Rows& queries, int64_t first, const RoundedRow* group,
+                                      Shortlist* lists, int present, int64_t at, int64_t keys) {
+    const int tiles = Packed ? ceil_div(present, kTileRows) : 1;
     for (Partials partials; at < keys; at += kPanelRows) {
-      panels_.multiply(tile, at, partials);
-      if (!append(tile, lists, partials, panels_.rounded(at), chunk_ + at)) continue;
-      for (int q = 0; q < kTileRows; ++q)
-        if (lists[q].count >= lists[q].due) make_room(queries, first + q, lists[q]);
+      auto ahead = lookahead<Cold>(at, tiles);
+      for (int i = 0; i < tiles * kTileRows; i += kTileRows) {
+        bool due;
+        with_tile_size(present - i, [&](auto size) PYSCENE_INLINED {
+          panels_.template multiply<size>(group + i, at, partials, ahead);
+          due = append<size>(group + i, lists + i, partials, panels_.rounded(at), chunk_ + at);
+        });
+        for (int q = i; due && q < i + kTileRows; ++q)
+          if (lists[q].count >= lists[q].due) make_room(queries, first + q, lists[q]);
+      }
     }
   }
 
   // Appends to each of a tile's lists the keys of a panel that may lie within its bound.
   // Returns whether a list is due to be thinned.
+  template <int Size>
   PYSCENE_INLINE static bool append(const RoundedRow* queries, Shortlist* lists,
                                     const Partials& partials, const Rounded* keys,
                                     const int32_t* rows) {
@@ -146,8 +198,9 @@ class FilteredScan : Scan {
     for (int v = 1; v < kPanelVectors; ++v) widest = max(widest, keys[v].radius);
     unsigned hopeful = 0;
     PYSCENE_UNROLL
-    for (int q = 0; q < kTileRows; ++q) {
-      Floats least = partials[q][0];
+    for (int q = 0; q < Size; ++q) {
+      // Among packed keys, a lane with no candidate (NaN) may come before one that has one.
+      Floats least = Packed ? min(splat(kInfinity), partials[q][0]) : partials[q][0];
       PYSCENE_UNROLL
       for (int v = 1; v < kPanelVectors; ++v) least = min(least, partials[q][v]);
       hopeful |= (within(q, least, widest) != 0) << q;
@@ -214,8 +267,8 @@ class FilteredScan : Scan {
   }
 
   Buffer<float> centre_;
-  Tiles<Codes> tiles_;    // of queries
-  Panels<Codes> panels_;  // of keys
+  Tiles<Codes> tiles_;  // of queries
+  KeyPanels panels_;
   Buffer<float> spare_query_;
   Buffer<Floats> first_squares_;
   Buffer<int32_t> first_places_, picked_, picked_rows_;

@@ -66,10 +66,12 @@ class Panels {
       place(at, {Floats{}, splat(kNaN), Floats{}});
   }
 
-  const Rounded* rounded(int64_t at) const { return rounded_ + at / kLanes; }
+  const Rounded* rounded(int64_t at) const { return rounded_ + size_t(at) / kLanes; }
 
-  PYSCENE_INLINE void multiply(const RoundedRow* tile, int64_t at, Partials& partials) const {
-    filter_.multiply(tile, panel(at), rounded(at), partials);
+  template <int Size = kTileRows>
+  PYSCENE_INLINE void multiply(const RoundedRow* tile, int64_t at, Partials& partials,
+                               NoLookahead ahead = {}) const {
+    filter_.template multiply<Size>(tile, panel(at), rounded(at), partials, ahead);
   }
 
  private:

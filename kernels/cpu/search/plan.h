@@ -12,8 +12,8 @@ namespace pyscene::PYSCENE_LEVEL {
 
 // The first two measure every key, in place or transposed. The others filter.
 // Coarse codes multiply twice as fast as fine ones, and leave more keys to be measured. The
-// sideways scan sees for itself which pay.
-enum class Method { rows, columns, sideways, fine, coarse };
+// sideways scan sees for itself which pay. Packed keys are coarse codes that are rounded already.
+enum class Method { rows, columns, sideways, fine, coarse, packed };
 
 // A task is one block of an image's queries against one slice of its candidates.
 struct Plan {
@@ -27,6 +27,7 @@ struct Plan {
   double cycles;      // of all tasks together
 
   bool filtered() const { return method >= Method::sideways; }
+  int unit() const { return method == Method::packed ? kPanelRows : 1; }  // of the candidates
   int code_bytes() const {
     return method == Method::fine ? sizeof(FineCodes::Code) : sizeof(CoarseCodes::Code);
   }
@@ -78,23 +79,31 @@ inline double task_cycles(const Plan& plan, double keys, double width) {
   const double fetch = keys * width * sizeof(float) > 2 * kChunkBytes ? 2.4 : 1.7;
   const double misses = keys * width * sizeof(float) > kCachedBytes ? 2.5 : 1;
   const double measuring = std::min(keys, survivors + kLanes / 4) * (20 + fetch * vectors) * misses;
-  return keys * rounding + round_up(plan.block, kTileRows) * keys * pair +
+  const bool packed = plan.method == Method::packed;
+  const double preparing = packed ? 1 + width * plan.code_bytes() / 32 : rounding;
+  return keys * preparing + round_up(plan.block, packed ? 2 : kTileRows) * keys * pair +
          plan.block * (rounding + 300 + 33 * selection + measuring);
 }
 
-inline Plan make_plan(const Search& search, int64_t candidates, int threads) {
+inline Plan make_plan(const Search& search, const KnnBelief* vote, int threads) {
   const auto [images, queries, width] = search.queries.size;
+  int64_t candidates = Candidates(search, vote).most();
+  const int64_t k = std::max<int64_t>(1, std::min(search.k, candidates));
   Plan best{};
   double least = kInfinity;
-  for (const Method method :
-       {Method::rows, Method::columns, Method::sideways, Method::fine, Method::coarse}) {
+  for (const Method method : {Method::rows, Method::columns, Method::sideways, Method::fine,
+                              Method::coarse, Method::packed}) {
     if (method >= Method::sideways && width > kMaxFilterWidth) break;
+    if (method == Method::packed) {
+      if (!search.packed) break;
+      candidates = Candidates(search, vote, kPanelRows).most();
+    }
 
     for (int slices = 1; slices <= threads; ++slices) {
       if (threads % slices) continue;
       Plan plan{};
       plan.method = method;
-      plan.k = std::max<int64_t>(1, std::min(search.k, candidates));
+      plan.k = k;
       plan.slices = slices;
 
       const int64_t keys =

@@ -53,11 +53,11 @@ class SliceResults {
 void search(const Search& search, const KnnBelief* vote, Context& context,
             const std::function<Report()>& make_report) {
   const int64_t images = search.queries.size[0], queries = search.queries.size[1];
-  const Plan plan = make_plan(search, Candidates(search, vote).most(), context.threads());
+  const Plan plan = make_plan(search, vote, context.threads());
   SliceResults results(plan, images * queries);
 
   const auto work = [&](auto scan, Tasks& tasks) {
-    Candidates candidates(search, vote);
+    Candidates candidates(search, vote, plan.unit());
     const Report report = make_report();
     for (int64_t task; tasks.take(task);) {
       const int64_t slice = task % plan.slices, image = task / plan.slices / plan.blocks;
@@ -83,6 +83,8 @@ void search(const Search& search, const KnnBelief* vote, Context& context,
         return work(FilteredScan<FineCodes>(search, plan), tasks);
       case Method::coarse:
         return work(FilteredScan<CoarseCodes>(search, plan), tasks);
+      case Method::packed:
+        return work(FilteredScan<CoarseCodes, true>(search, plan), tasks);
     }
   });
   if (plan.slices == 1) return;

@@ -63,9 +63,24 @@ struct Positions {
     return runs[low].second() - runs[low].first() + position;
   }
 
+  PYSCENE_DEVICE bool covers(int row) const {
+    int low = 0, high = size->runs;
+    while (low < high) {
+      const int middle = low + (high - low) / 2;
+      if (row < static_cast<int>(runs[middle].second()))
+        high = middle;
+      else
+        low = middle + 1;
+    }
+    if (low == size->runs) return false;
+    const uint32_t length = runs[low].first() - (low ? runs[low - 1].first() : 0);
+    return runs[low].second() - row <= length;
+  }
+
   // One block sorts the ranges by their starts, and trims from each what earlier ones cover.
+  // With a `unit`, rows and positions count the blocks of that many rows that the ranges touch.
   template <typename Problem>
-  PYSCENE_DEVICE void merge(const Problem& problem, int64_t image) const {
+  PYSCENE_DEVICE void merge(const Problem& problem, int64_t image, uint32_t unit) const {
     int filled = 0;
     for (int64_t i = threadIdx.x; i < ranges; i += blockDim.x) {
       const Span span = range(problem, image, i);
@@ -76,7 +91,8 @@ struct Positions {
     const int first = before_thread<Sum>(filled), last = first + filled;
     for (int64_t i = threadIdx.x, next = first; i < ranges; i += blockDim.x) {
       const Span span = range(problem, image, i);
-      if (span.start < span.stop) spans[next++] = Pair(span.start, span.stop);
+      if (span.start < span.stop)
+        spans[next++] = Pair(uint32_t(span.start) / unit, uint32_t(span.stop - 1) / unit + 1);
     }
     sort(spans, total);
 

@@ -44,12 +44,17 @@ PYSCENE_DEVICE void sweep(const Round& round, const float* starts, Visit visit) 
       copy_async(to + threadIdx.x + i, from + threadIdx.x + i);
   };
   int next_tile = blockIdx.y, next_chunk = 0;
+  const auto tile_number = [&] {
+    return next_tile < tiles ? round.tile_numbers[first_key / kTile + next_tile] : 0;
+  };
+  int next_number = tile_number();
   const auto fetch = [&](int stage) {
     if (next_tile < tiles) {
       if (!queries_stay || next_tile == blockIdx.y)
         copy(stages.queries[stage], round.packed_queries.at(next_chunk, first_query));
-      copy(stages.keys[stage], round.packed_keys.at(next_chunk, first_key + next_tile * kTile));
-      if (++next_chunk == chunks) next_chunk = 0, next_tile += gridDim.y;
+      copy(stages.keys[stage], round.packed_keys[next_number].at(next_chunk, 0));
+      if (++next_chunk == chunks)
+        next_chunk = 0, next_tile += gridDim.y, next_number = tile_number();
     }
     commit_copies();
   };

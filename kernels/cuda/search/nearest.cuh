@@ -70,7 +70,7 @@ PYSCENE_DEVICE Neighbours find_nearest(const Problem& problem, const Round& roun
   for (int done = 0; done < total;) {
     const int fresh = lesser<int64_t>(total - done, round.pair_room - kept);
     for (uint32_t i = threadIdx.x; i < fresh; i += kQueryThreads) {
-      const int row = positions.row(listed ? list[done + i] : done + i);
+      const int row = listed ? round.row(image, list[done + i]) : positions.row(done + i);
       pairs[kept + i] = Pair(kNone, listed || is_candidate(problem, row) ? row : kNone);
     }
     __syncthreads();
