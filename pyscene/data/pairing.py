@@ -107,20 +107,23 @@ def without_ending(name: str) -> str:
 
 def _by_common_suffix(images: "_Index", masks: Named) -> dict[File, Named]:
     """Pair by the suffix that a folder's masks share, and that of the images if they have one."""
-    readings: dict[tuple[str, str], dict[File, Named]] = defaultdict(lambda: defaultdict(list))
+    readings: dict[str, dict[File, Named]] = defaultdict(lambda: defaultdict(list))
     for stem, suffix, (_, mask) in _cuts(masks):
         for image_suffix, image in images.get(stem):
-            # Suffixes that differ only in a number, or a letter, name two frames or two views.
-            words = [re.sub(r"[\W\d_]", "", text) for text in (image_suffix, suffix)]
-            if not (image_suffix and suffix) or (
-                words[0] != words[1] and len(max(words, key=len)) > 1
-            ):
-                readings[image_suffix, suffix][mask].append(image)
+            if _are_roles(image_suffix, suffix):
+                readings[suffix][mask].append(image)
+    best = max(readings, key=lambda suffix: (len(readings[suffix]), -len(suffix)), default="")
+    return readings[best]
 
-    def rank(suffixes: tuple[str, str]) -> tuple[int, int]:
-        return len(readings[suffixes]), -len("".join(suffixes))
 
-    return readings[max(readings, key=rank)] if readings else {}
+def _are_roles(first: str, second: str) -> bool:
+    """Suffixes that differ in a number, or only in one letter, name two frames or two views."""
+    words = {re.sub(r"[\W\d_]", "", text) for text in (first, second)}
+    numbers = [re.findall(r"(?<![^\W_])\d+(?![^\W_])", text) for text in (first, second)]
+    are_frames = all(numbers) and numbers[0] != numbers[1]
+    return not (first and second) or (
+        len(words) > 1 and max(map(len, words)) > 1 and not are_frames
+    )
 
 
 def _cuts(group: Named) -> Iterator[tuple[str, str, tuple[str, File]]]:

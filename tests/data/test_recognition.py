@@ -87,6 +87,7 @@ def test_a_dataset_reads_alike_however_it_is_arranged_and_listed(tmp_path, seed)
         (["images/f_001.jpg"], ["masks/f_002.png"]),
         (["images/1.jpg", "images/2.jpg"], ["masks/10.png", "masks/20.png"]),
         (["images/1_a.jpg", "images/2_a.jpg"], ["masks/1_b.png", "masks/2_b.png"]),
+        (["images/Spain_73_S2.jpg"], ["masks/Spain_74_Label.png"]),
         (["train/0.jpg"], ["valannot/0.png"]),
         (["day1/0.jpg"], ["day2_truth/0.png"]),
         (["day1/images/0.jpg"], ["day2/masks/0.png"]),
@@ -125,6 +126,17 @@ def test_the_truth_beside_the_field_of_view(tmp_path, splits):
         open_dataset(tmp_path)
     data = open_dataset(tmp_path, masks="1st_manual")
     assert (len(data), data[0].labels.sum()) == (2 * len(splits), 24 * 12)
+
+
+def test_two_sensors_for_one_mask(tmp_path):
+    files = {
+        "S1/a_S1Hand.png": None,
+        "S2/a_S2Hand.png": None,
+        "Labels/a_LabelHand.png": bands(0, 1),
+    }
+    with pytest.raises(InputError, match="fits both .* --images"):
+        open_dataset(write(tmp_path, files))
+    assert open_dataset(tmp_path, images="S2").names == ("a_S2Hand",)
 
 
 def test_masks_beside_polygons(tmp_path):

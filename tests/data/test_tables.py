@@ -99,6 +99,8 @@ def test_json_python_and_command_line_forms(tmp_path):
         ("Land Cover Classes\nSoil\nVine", "could be a title"),
         ("2\nsoil\nvine", "could be a title"),
         ("road,car\nsky", "one class or several"),
+        ("wall\nsign, label\nbed, cot", "one class or several"),
+        ("code\n0\n1", "could be a title"),
         ("road 0\ncar 1\ncar 2", "ids or parts of names"),
         ("background\ncar 1\nroad 2", "'background' is not in the form"),
         ("name,id,trainId\nroad,7,0\ncar,26,13", "could be 'id' or 'trainId'; give --classes"),

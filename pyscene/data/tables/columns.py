@@ -24,7 +24,7 @@ def under_header(lines: dict[str, str]) -> list[Row] | None:
     """The rows below a line that names the columns, if there is one. A title may come first."""
     texts = list(lines.values())
     ranks = {
-        (start, delimiter): _rank(_cells(line, delimiter), texts[start + 1 :], delimiter)
+        (start, delimiter): _rank(_cells(line, delimiter), texts[start + 1 :], delimiter, not start)
         for start, line in enumerate(texts[:6])
         for delimiter in "\t;,| "
     }
@@ -80,7 +80,9 @@ def by_column(titles: list[str], rows: dict[str, list[Any]], origin: str) -> lis
     def fields(cells: list[Any]) -> dict[str, Any]:
         found = {"name": name, "id": number, "color": color}
         values = {role: cells[index] for role, index in found.items() if index is not None}
-        return values | ({"color": [parse_value(cells[i]) for i in channels]} if channels else {})
+        return values | (
+            {"color": " ".join(str(parse_value(cells[i])) for i in channels)} if channels else {}
+        )
 
     return [as_row(fields(cells), where) for where, cells in rows.items()]
 
@@ -106,7 +108,7 @@ def _id_column(numbers: Columns, names: list[Any], titles: list[str], origin: st
     return found[0] if found else None
 
 
-def _rank(titles: list[str], below: list[str], delimiter: str) -> int:
+def _rank(titles: list[str], below: list[str], delimiter: str, is_first: bool) -> int:
     """How much a line looks like a header; 0 if it is none."""
     if len(titles) < 2 or not all(isinstance(parse_value(title), str) for title in titles):
         return 0
@@ -118,13 +120,12 @@ def _rank(titles: list[str], below: list[str], delimiter: str) -> int:
         return len(roles) if "name" in roles and has_values and is_row and has_no_marks else 0
     if any(re.search(r"\b\d+[\s,:]+\d+[\s,:]+\d", title) for title in titles):
         return 0
-    if "name" in roles and any(titles[1:]):
-        return 1 + len(roles)
     cells = [_cells(line, delimiter) for line in below[:3]]
     fits = all(titles[1:]) and all(len(row) == len(titles) for row in cells)
     columns = zip(*cells, strict=True) if fits else ()
-    has_ids = any(all(isinstance(parse_value(v), int) for v in column) for column in columns)
-    return 1 + len(roles) if has_ids else 0
+    has_values = any(not any(isinstance(parse_value(v), str) for v in c) for c in columns)
+    is_named = "name" in roles and (len(set(roles)) > 1 or (fits and is_first))
+    return 1 + len(roles) if has_values or is_named else 0
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -3,6 +3,7 @@
 import csv
 import re
 
+from pyscene.data.tables.columns import role_of
 from pyscene.data.tables.rows import RGB, Row, as_row
 from pyscene.errors import InputError
 
@@ -115,12 +116,9 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
         names += [(where, cell.strip("'") if len(cells) > 1 else cell) for cell in cells]
     if len(names) > 1:
         (where, first), others = names[0], [name for _, name in names[1:]]
-        is_count = first == str(len(others)) and not any(map(str.isdigit, others))
-        if (
-            is_count
-            or first.lower() in ("label", "name", "category")
-            or _may_be_title(first, others)
-        ):
+        is_odd = first == str(len(others)) and not any(map(str.isdigit, others))
+        is_odd |= role_of(first) == "id" and all(map(str.isdigit, others))  # ids without names
+        if is_odd or first.lower() in ("label", "name", "category") or _may_be_title(first, others):
             raise InputError(
                 f"{where}: {first!r} could be a title or the class of id 0. Put `# ` before a "
                 f"title, or else {_NUMBER_IT}"
