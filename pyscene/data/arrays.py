@@ -11,7 +11,7 @@ from pyscene.data.colors import class_colors
 from pyscene.data.dataset import Dataset, Entry, Sample
 from pyscene.data.images import fingerprint, read_image
 from pyscene.data.limits import check_class_count
-from pyscene.data.masks.pixels import has_ids, ids_of, open_mask
+from pyscene.data.masks.pixels import NODATA, open_mask
 from pyscene.data.names import tidy
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -58,9 +58,11 @@ def _image(given: Any) -> np.ndarray:
 
 def _ids(given: Any) -> np.ndarray:
     if isinstance(given, str | os.PathLike):
-        if not has_ids(mask := open_mask(File.at(given))):
+        if (mask := open_mask(File.at(given))).kind == "colour":
             raise InputError(f"{given}: holds colours and not ids; read it with open_dataset")
-        return ids_of(mask)
+        return np.where(mask.values == NODATA, np.int8(-1), mask.values)
+    if np.ma.isMaskedArray(given) and given.dtype.kind in "biu":
+        given = np.ma.filled(given.astype(np.int64), -1)
     ids = np.asarray(_on_host(given))
     if ids.dtype.kind not in "biu" or ids.ndim != 2:
         raise InputError(f"labels must be H×W integers, not {ids.shape} {ids.dtype}")

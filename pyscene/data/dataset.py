@@ -30,9 +30,10 @@ class Entry:
     labels: Callable[[tuple[int, int]], np.ndarray]
     annotation: File | str  # where the labels come from
     splits: frozenset[str] = frozenset()
+    page: int | None = None  # of a stack
 
     def read(self) -> Sample:
-        image = read_image(self.image) if isinstance(self.image, File) else self.image()
+        image = read_image(self.image, self.page) if isinstance(self.image, File) else self.image()
         height, width = image.shape[:2]
         labels = self.labels((height, width))
         if labels.shape != (height, width):

@@ -91,6 +91,7 @@ class Raster:
         georeference: What places it on the ground, as arguments for a new dataset. May be empty.
         nodata: Each stored band's value for pixels that show nothing, or None.
         palette: The N×3 colours of an indexed picture, or None.
+        lossy: The name of its compression if that changes values, else "".
         is_plain: Whether it is decoded by strips. Print formats are decoded whole.
     """
 
@@ -121,14 +122,14 @@ class Raster:
             self._roles = [role.name for role in header.colorinterp] * len(self._datasets)
             self._names = self.page.names or tuple(text or "" for text in header.descriptions)
             self.palette = None
-            if self._roles == ["palette"] and self.page.photometric != _WHITE_IS_ZERO:
+            if self._roles[0] == "palette" and self.page.photometric == _PALETTE:
                 self.palette = np.array(list(header.colormap(1).values()), np.uint8)[:, :3]
         if "complex" in first.dtypes[0]:
             raise InputError(f"{name}: holds complex numbers; save their amplitude")
         if max(first.shape) > MAX_SIDE:
             raise InputError(f"{name}: has a side over the limit of {MAX_SIDE:,} pixels")
-        self.is_tiled, self.description = self.page.is_tiled, first.tags()
-        self.compression = first.tags(ns="IMAGE_STRUCTURE")
+        self.is_tiled, self.lossy = self.page.is_tiled, _lossy_codec(first)
+        self.description: str = first.tags().get("TIFFTAG_IMAGEDESCRIPTION", "")
         self._mask = self._find_mask(stack, sidecars.get(".tif.msk", b""))
 
         # A georeference describes the pixels as stored, and maps show them so.
@@ -139,7 +140,8 @@ class Raster:
         if self._whole is not None:
             self.shape, count = (len(self._whole), self._whole.shape[1]), self._whole.shape[2]
             self._roles, self.nodata, self._mask = ["undefined"] * count, (None,) * count, None
-        self.shape = self.shape[:: -1 if self._orientation in (5, 6, 7, 8) else 1]
+        if self._orientation in (5, 6, 7, 8):
+            self.shape = self.shape[::-1]
         if len(self._roles) - ("alpha" in self._roles) > MAX_BANDS:
             raise InputError(
                 f"{name}: {len(self._roles)} bands is over the limit of {MAX_BANDS}; "
@@ -162,7 +164,7 @@ class Raster:
         """These rows as `pyscene.data.read_bands` gives them: rows×width×C."""
         samples, alpha = self.read_samples(top, bottom)
         values, empty = np.ma.getdata(samples), np.ma.getmask(samples)
-        if self.palette is not None and values.dtype == np.uint8:
+        if self.palette is not None and values.dtype == np.uint8 and values.shape[2] == 1:
             values = self.palette[values[..., 0]]
         elif values.dtype.kind == "u" and self.is_plain:
             white = (1 << self.page.bits) - 1
@@ -315,6 +317,14 @@ def _with_sidecars(source: File | Path | bytes) -> tuple[Path | bytes, dict[str,
         for suffix, name in names.items()
         if name in archive.NameToInfo
     }
+
+
+def _lossy_codec(dataset: Any) -> str:
+    tags = dataset.tags(ns="IMAGE_STRUCTURE")
+    codec = tags.get("COMPRESSION", "").removeprefix("YCbCr ")
+    is_lossless = tags.get("COMPRESSION_REVERSIBILITY", "").startswith("LOSSLESS")
+    is_lossy = codec in ("JPEG", "OJPEG", "WEBP", "JXL") or float(tags.get("MAX_Z_ERROR", 0)) > 0.5
+    return codec if is_lossy and not is_lossless else ""
 
 
 def _georeference(dataset: Any) -> dict[str, Any]:

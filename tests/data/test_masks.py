@@ -1,7 +1,12 @@
+import io
+
 import numpy as np
 import pytest
+import rasterio
+import tifffile
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
+from scipy import ndimage
 
 from pyscene.data import open_dataset, palette
 from pyscene.errors import InputError
@@ -19,6 +24,7 @@ from tests.data.make import (
     photo,
     with_masks,
     write,
+    write_map,
 )
 
 COLOR_TABLE = "roof 200 20 20\nlawn 20 200 20\npool 20 20 200\n"
@@ -227,11 +233,11 @@ def test_black_and_white_that_was_once_a_jpeg_is_two_classes(tmp_path):
     assert (data[0].labels < 0).sum() == 16 + 16 + 24
 
 
-def test_a_stack_of_pages_is_no_mask(tmp_path):
+def test_a_stack_of_pages_is_no_mask_of_one_image(tmp_path):
     with_masks(tmp_path, bands(0), suffix="tif")
     page = Image.fromarray(bands(0, 1))
     page.save(tmp_path / "masks/0.tif", save_all=True, append_images=[page])
-    with pytest.raises(InputError, match="several pages"):
+    with pytest.raises(InputError, match=r"0\.tif: has 2 pages, but its image .* has 1"):
         open_dataset(tmp_path)
 
 
@@ -312,3 +318,251 @@ def test_a_dataset_says_which_names_and_colours_are_its_own(tmp_path):
     data = open_dataset(with_masks(tmp_path / "b", bands(0, 1), table="background\nb"))
     assert (data.unnamed, data.own_colors, data.undrawn_background) == (set(), set(), False)
     assert open_dataset(with_masks(tmp_path / "c", bands((0,) * 4, (*RED, 255)))).undrawn_background
+
+
+def discs(*values, radius=3):
+    """A disc of each value on 0."""
+    mask, (y, x) = bands(0, dtype=np.array(values).dtype), np.indices((24, 36))
+    for index, value in enumerate(values):
+        mask[np.hypot(y - 4 - index // 4 * 8, x - 4 - index % 4 * 9) <= radius] = value
+    return mask.astype(np.uint8) if max(values) < 256 else mask.astype(np.uint16)
+
+
+def soft(mask, sigma=1.0):
+    return np.rint(ndimage.gaussian_filter(mask.astype(float), sigma)).astype(np.uint8)
+
+
+def once_a_jpeg(mask):
+    Image.fromarray(mask).save(stream := io.BytesIO(), "JPEG", quality=60)
+    return np.asarray(Image.open(stream))
+
+
+BLOB = np.where(np.hypot(*np.indices((24, 36)) - 12) < 9, 255, 0).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        bands(90, 255),
+        bands(0, 1, 2),
+        bands(RED, WHITE),
+        bands(0, 128, 255),
+        bands(300, 7, dtype="u2"),
+    ],
+)
+def test_one_odd_file_among_soft_masks_is_named_and_skipped(tmp_path, stray):
+    data = open_dataset(with_masks(tmp_path, *[soft(BLOB)] * 4, stray))
+    assert (data.classes, len(data)) == (("background", "foreground"), 4)
+    assert data[0].labels[12, [12, 21, 35]].tolist() == [1, -1, 0]
+    assert any("4.png: is not black and white" in note for note in data.notes)
+
+
+@pytest.mark.parametrize(
+    ("masks", "message"),
+    [
+        ([BLOB] * 3 + [bands(0, 90, 255)], r"3\.png: is not black and white.*--classes"),
+        ([BLOB] * 3 + [bands(BLACK, RED)], r"3\.png: is not black and white"),
+        ([BLOB, BLOB // 255] * 2, r"1\.png holds 0 and 1, but .*0\.png holds 0 and 255"),
+        ([bands(0, 1, 2)] * 3 + [soft(BLOB)], r"3\.png: has soft edges"),
+        ([bands(0, 1, 2)] * 3 + [photo()[..., 0]], r"3\.png: has \d+ colours, like a photo"),
+        ([bands(0, 1, 255), bands(0, 999, dtype="u2")], r"0\.png: has 8 bits.*1\.png has id 999"),
+        ([bands(0, 76, 150, 255)], "255 could be a class.*--unlabelled 255.*--classes"),
+        ([soft(discs(255, 255), 3)], "threshold"),
+    ],
+)
+def test_masks_with_two_readings_are_a_problem(tmp_path, masks, message):
+    with pytest.raises(InputError, match=message):
+        open_dataset(with_masks(tmp_path, *masks))
+
+
+@pytest.mark.parametrize(
+    ("masks", "options", "expected"),
+    [
+        ([bands(0, 90, 255)] + [BLOB] * 3, {"classes": "a,b,c"}, ["a", "b", "c"]),
+        ([bands(0, 90, 255)] + [BLOB] * 3, {"unlabelled": 255}, ["0", "90", ""]),
+        ([bands(0, 128, 255)] + [BLOB] * 3, {}, ["0", "128", "255"]),
+        ([bands(0, 255, 0), BLOB // 255], {"classes": {0: "a", 1: "b", 255: "b"}}, ["a", "b", "a"]),
+        ([bands(96, 97, 255)], {}, ["96", "97", ""]),
+        ([np.dstack([bands(96, 97, 255)] * 3)], {}, ["96", "97", ""]),
+        ([bands(85, 170, 255)], {}, ["85", "170", "255"]),
+        ([bands(85, 170, 255)], {"classes": {1: "a", 2: "b", 3: "c"}}, ["a", "b", "c"]),
+    ],
+)
+def test_what_settles_the_meaning_of_255(tmp_path, masks, options, expected):
+    assert band_names(open_dataset(with_masks(tmp_path, *masks), **options)) == expected
+
+
+def test_ids_that_were_stretched_to_white(tmp_path):
+    data = open_dataset(with_masks(tmp_path, bands(51, 102, 153, 204, 255), suffix="tif"))
+    np.testing.assert_array_equal(data[0].labels, bands(0, 1, 2, 3, 4))
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif"])
+@pytest.mark.parametrize("table", [None, "wall\ncrack"])
+@pytest.mark.parametrize("blur", [soft, lambda mask: soft(mask, 2), once_a_jpeg])
+def test_soft_masks_are_two_classes(tmp_path, blur, table, suffix):
+    masks = [blur(np.kron(mask, np.ones((4, 4), np.uint8))) for mask in (BLOB, BLOB[:, ::-1])]
+    write(with_masks(tmp_path, *masks, table=table, suffix=suffix), {"images/0.jpg": masks[0]})
+    data = open_dataset(tmp_path)
+    assert len(data.classes) == 2
+    np.testing.assert_array_equal(
+        data[0].labels, np.select([masks[0] == 0, masks[0] == 255], [0, 1], -1)
+    )
+
+
+@pytest.mark.parametrize("ids", [(0, 128, 255), (0, 7, 26)])
+def test_greys_that_were_resized_smoothly_keep_their_classes(tmp_path, ids):
+    large = np.where(BLOB, ids[2], bands(*ids[:2])).astype(np.uint8)
+    mask = soft(np.kron(large, np.ones((3, 3), np.uint8)))
+    assert open_dataset(with_masks(tmp_path, mask)).classes == tuple(map(str, ids))
+
+
+def test_a_thin_class_between_black_and_white_is_no_blend(tmp_path):
+    mask = bands(0, 255)
+    mask[:, 17:19] = 128
+    np.testing.assert_array_equal(open_dataset(with_masks(tmp_path, mask))[0].labels, mask // 127)
+
+
+def test_a_thin_colour_that_the_table_lacks_is_a_problem(tmp_path):
+    mask = bands(RED, GREEN)
+    mask[5, 2:30] = WHITE
+    with pytest.raises(InputError, match="has colour #ffffff"):
+        open_dataset(with_masks(tmp_path, mask, table=COLOR_TABLE))
+
+
+def test_white_paint_on_a_layer_that_is_clear_over_white(tmp_path):
+    with_masks(tmp_path, bands((*WHITE, 0), (*WHITE, 255), (*RED, 255)))
+    assert band_names(open_dataset(tmp_path)) == ["background", "#ffffff", "#c81414"]
+
+
+def test_a_gif_of_ids_whose_palette_is_packed(tmp_path):
+    with_masks(tmp_path, bands(0, 2, 2), bands(0, 1, 2), table="0 a\n1 b\n2 c", suffix="gif")
+    assert band_names(open_dataset(tmp_path)) == ["a", "c", "c"]
+
+
+@pytest.mark.parametrize(
+    "masks",
+    [
+        [discs(*range(1, 13))],
+        [discs(*range(1, 6)), discs(1, 2, 3)],
+        [discs(*range(26_001, 26_010))],
+        [np.array([BLACK, *palette(9)], np.uint8)[discs(*range(1, 10))]],
+        [paletted(discs(*range(1, 10)), [BLACK, *palette(9)])],
+    ],
+)
+def test_a_value_for_each_object_is_a_problem_that_instances_settles(tmp_path, masks):
+    with pytest.raises(InputError, match=r"0\.png: each of its values .*--instances"):
+        open_dataset(with_masks(tmp_path, *masks))
+    data = open_dataset(tmp_path, instances=True)
+    assert data.classes == ("background", "foreground")
+    np.testing.assert_array_equal(data[0].labels, np.atleast_3d(masks[0]).any(2))
+    assert open_dataset(tmp_path, instances=True, classes=["cell"]).classes[1] == "cell"
+
+
+def test_objects_may_be_more_than_classes_can(tmp_path):
+    mask = np.arange(5000, dtype=np.uint16).reshape(50, 100)
+    write(with_masks(tmp_path, mask), {"images/0.jpg": photo(0, 50, 100)})
+    np.testing.assert_array_equal(open_dataset(tmp_path, instances=True)[0].labels, mask > 0)
+
+
+def with_map(root, mask, **options):
+    write_map(root / "images/0.tif", photo())
+    write_map(root / "masks/0.tif", np.atleast_3d(mask), **options)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("nodata", "dtype", "marked"),
+    [
+        (0, "u1", True),
+        (99, "i2", True),
+        (np.nan, "f4", True),
+        (np.nan, "f8", False),
+        (-3.4e38, "f4", False),
+        (2**32 - 1, "u4", False),
+        (1e20, "f4", True),
+    ],
+)
+def test_nodata_is_unlabelled(tmp_path, nodata, dtype, marked):
+    with_map(tmp_path, bands(nodata, 1, 2, dtype=dtype), nodata=nodata if marked else None)
+    data = open_dataset(tmp_path)
+    assert (data.classes, band_names(data)) == (("1", "2"), ["", "1", "2"])
+
+
+def test_nodata_of_zero_among_names(tmp_path):
+    with_map(tmp_path, bands(0, 255, 255), nodata=0)
+    assert band_names(open_dataset(tmp_path)) == ["", "foreground", "foreground"]
+    assert band_names(open_dataset(tmp_path, undrawn="background"))[0] == "background"
+    with_map(tmp_path, bands(0, 1, 2), nodata=0)
+    assert band_names(open_dataset(tmp_path, classes="a,b")) == ["", "a", "b"]
+    with pytest.raises(InputError, match="'a' could be id 0 or id 1"):
+        open_dataset(tmp_path, classes="a,b,c")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("i8", {}),
+        ("u8", {}),
+        ("f8", {}),
+        ("i1", {}),
+        ("u1", {"nbits": 2}),
+        ("u1", {"nbits": 4}),
+        ("u1", {"photometric": "miniswhite"}),
+        ("u2", {"compress": "zstd", "tiled": True}),
+    ],
+)
+def test_the_ids_of_a_tiff_are_its_stored_samples(tmp_path, dtype, options):
+    with_map(tmp_path, bands(0, 1, 3, dtype=dtype), **options)
+    with rasterio.open(tmp_path / "masks/0.tif", "r+") as file:
+        file.build_overviews([2])
+    assert band_names(open_dataset(tmp_path)) == ["0", "1", "3"]
+
+
+def test_true_is_the_foreground_in_a_tiff_of_booleans(tmp_path):
+    tifffile.imwrite(with_map(tmp_path, BLOB) / "masks/0.tif", BLOB > 0)
+    np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, BLOB > 0)
+
+
+def test_a_label_raster_is_put_on_the_grid_of_its_image(tmp_path):
+    grid = rasterio.Affine(0.3, 0, 5e5, 0, -0.3, 54e5)
+    with_map(tmp_path, bands(0, 1, 2), transform=grid * grid.translation(12, 0))
+    np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, bands(-1, 0, 1, dtype=int))
+    with_map(tmp_path, bands(0, 1, 2)[::2, ::2], transform=grid * grid.scale(2))
+    np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, bands(0, 1, 2))
+    # The same zone, with the false northing of the southern hemisphere.
+    with_map(tmp_path, BLOB, transform=grid.translation(0, 1e7) * grid, crs="EPSG:32733")
+    np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, BLOB > 0)
+    with_map(tmp_path, BLOB, transform=grid * grid.translation(99, 0))
+    with pytest.raises(InputError, match=r"masks/0\.tif: .* covers no part of .*images/0\.tif"):
+        open_dataset(tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("0.webp", {"quality": 95}), ("0.avif", {"quality": 95}), ("0.tif", {"compression": "jpeg"})],
+)
+def test_other_lossy_masks_are_read_as_jpegs_are(tmp_path, name, options):
+    (write(tmp_path, {"images/0.jpg": None}) / "masks").mkdir()
+    Image.fromarray(bands(RED, GREEN, BLUE)).save(tmp_path / "masks" / name, **options)
+    with pytest.raises(InputError, match=f"{name}: is .*compression changes.*--classes"):
+        open_dataset(tmp_path)
+    data = open_dataset(write(tmp_path, {"classes.txt": COLOR_TABLE}))
+    assert band_names(data) == ["roof", "lawn", "pool"]
+
+
+def test_a_stack_with_a_stack_of_masks_is_a_sample_for_each_page(tmp_path):
+    pages = {
+        "images": [photo(i)[..., 0] for i in range(5)],
+        "masks": [bands(0, i) for i in range(5)],
+    }
+    for folder, stack in pages.items():
+        (tmp_path / folder).mkdir()
+        tifffile.imwrite(tmp_path / folder / "a.tif", np.array(stack))
+    data = open_dataset(tmp_path)
+    assert data.names == tuple(f"a/000{page}" for page in range(5))
+    np.testing.assert_array_equal([sample.image[..., 0] for sample in data], pages["images"])
+    np.testing.assert_array_equal([sample.labels for sample in data], pages["masks"])
+    tifffile.imwrite(tmp_path / "masks/a.tif", BLOB)
+    with pytest.raises(InputError, match=r"images/a\.tif: is a stack of 5 pages"):
+        open_dataset(tmp_path)[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyscene.data.colors import pack, to_hex, unpack, voc_color
 from pyscene.data.masks.antialiasing import chosen_colors
-from pyscene.data.masks.pixels import CLEAR, GREY
+from pyscene.data.masks.pixels import CLEAR, GREY, NODATA
 from pyscene.data.masks.statistics import MaskStatistics
 from pyscene.data.names import BACKGROUND, IGNORE
 from pyscene.data.source import Source
@@ -19,7 +19,10 @@ COLOR_TABLE = "a file with lines such as `sky 70 130 180`"
 
 def in_voc_colors(table: Table, stats: MaskStatistics) -> Table:
     """Colour masks with a table of bare names can only mean PASCAL VOC's colours."""
-    rows = [row._replace(color=voc_color(row.id or i)) for i, row in enumerate(table.rows)]
+    rows = [
+        row._replace(color=voc_color(i if row.id is None else row.id))
+        for i, row in enumerate(table.rows)
+    ]
     table = table._replace(rows=tuple(rows))
     if not stats.colors.solid <= {VOC_VOID, *map(pack, table.colors)}:
         raise InputError(
@@ -49,11 +52,15 @@ def name_colors(
             names = {value: known.get(value, name) for value, name in names.items()}
     if CLEAR in counts.counts:
         names[CLEAR] = names.get(0, BACKGROUND) if table else BACKGROUND
+    if NODATA in counts.counts:
+        names[NODATA] = IGNORE
     for value in source.unlabelled:
         if isinstance(value, int) and value not in range(256):
             raise InputError(f"these masks hold colours, so --unlabelled takes one, not {value}")
         names[value * GREY if isinstance(value, int) else pack(value)] = IGNORE
-    unnamed = {value for value in counts.solid if value < CLEAR}
+    # A table's thin strokes must be listed too, unless there are too many colours to tell.
+    chosen = chosen_colors(counts, names) if table and len(counts.solid) <= 256 else counts.solid
+    unnamed = {value for value in chosen if value < CLEAR}
     return names, counts.counts.keys() - names.keys() - unnamed
 
 
@@ -68,7 +75,7 @@ def _unlisted_colors(stats: MaskStatistics) -> list[int]:
     if len(counts.solid) > 256:  # too many to compare in pairs, and no hand-picked set
         return sorted(counts.solid)
     chosen = sorted(chosen_colors(counts))
-    if len(chosen) < len(counts.counts):
+    if len(chosen) < len(counts.counts.keys() - {NODATA}):
         for first, second in combinations(chosen, 2):
             if second < CLEAR and np.abs(np.subtract(unpack(first), unpack(second))).max() <= 4:
                 raise InputError(

@@ -1,15 +1,14 @@
 """Name the ids of masks that hold ids."""
 
-import numpy as np
-
+from pyscene.data.masks.antialiasing import WHITES, are_counted, are_even, blended_greys
 from pyscene.data.masks.by_color import COLOR_TABLE
 from pyscene.data.masks.statistics import MaskStatistics
-from pyscene.data.names import BACKGROUND, IGNORE, means_unlabelled
+from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE, means_unlabelled
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
 from pyscene.errors import InputError
 
-SMALL_ID = 32  # greys up to here look black, so they are ids and not colours that somebody chose
+_HIGHEST = {(1 << bits) - 1 for bits in (15, 16, 31, 32, 63)}  # of the types above 8 bits
 
 
 def name_ids(
@@ -25,60 +24,99 @@ def name_ids(
         raise InputError("these masks hold ids, so --unlabelled takes an id, not a colour")
     ignored = {value for value in source.unlabelled if isinstance(value, int)}
     listed = {row.id: row.name for row in table.rows if row.id is not None} if table else {}
-    blended = set() if 255 in ignored else _smoothed_greys(stats) - listed.keys()
-    ids = sorted(stats.ids.counts.keys() - blended)
+    seen = set(stats.ids.counts)
+    if stats.zero_is_nodata and 0 not in seen:  # it still has its place among the ids
+        ignored, seen = ignored | {0}, seen | {0}
+    blended = _blends(stats, table, ignored)
+    ids = sorted(i for i in seen - blended if i >= 0)
     if "bits" in stats.kinds and not set(ids) <= {0, 255}:
         raise InputError(
             f"{stats.kinds['bits']}: is a 1-bit mask among masks with more ids, so its class is "
             "unknown; save all the masks in one way"
         )
 
-    if (levels := _name_levels(ids, table)) and not ignored.intersection(ids[1:]):
+    if ignored.isdisjoint(ids[1:]) and (levels := _name_levels(ids, table)):
         names = levels
     else:
-        ignored |= {i for i in ids if i < 0} | (_void(ids, table) - listed.keys())
+        ignored |= void_ids(ids, table) - listed.keys()
+        if 255 in ids and 255 not in {*source.unlabelled, *listed, *stats.palette}:
+            _check_void(stats, [i for i in ids if i not in ignored], table, 255 in ignored)
         ids = [i for i in ids if i not in ignored]
         names = listed or (
             _number(table, ids, ignored, source) if table else {i: str(i) for i in ids}
         )
     if drawn and not table and 0 in names:
         names[0] = BACKGROUND
+    ignored |= {i for i in seen if i < 0 and i not in listed}
     return dict(sorted(names.items())) | dict.fromkeys(sorted(ignored), IGNORE), blended
 
 
-def _smoothed_greys(stats: MaskStatistics) -> set[int]:
-    """The greys on the edges of black and white masks."""
-    counts = stats.ids
-    greys = counts.counts.keys() - {0, 255}
-    if "palette" in stats.kinds or not counts.counts.keys() >= {0, 255}:
-        return set()
-    noise = 8 if 254 in greys else 0  # masks that were once JPEGs have patches of off-white
-    is_binary = all(value <= noise or value >= 255 - noise for value in counts.solid)
-    return greys if is_binary and SMALL_ID < max(greys, default=0) < 255 else set()
-
-
-def _name_levels(ids: list[int], table: Table | None) -> dict[int, str] | None:
-    """Values spread evenly from black to white, such as 0 and 255, are all classes."""
-    if len(ids) < 2 or ids[-1] not in (255, 0xFFFF) or len(ids) > 32:
-        return None
-    if np.abs(np.linspace(0, ids[-1], len(ids)) - ids).max() > 2:
-        return None
-    if not table:
-        names = [BACKGROUND, "foreground"] if len(ids) == 2 else list(map(str, ids))
-    elif any(row.id == ids[-1] for row in table.rows):
-        return None
-    else:
-        names = [row.name for row in sorted(table.rows, key=lambda row: row.id or 0)]
-        names = [BACKGROUND, *names] if len(names) == 1 and names != [BACKGROUND] else names
-    return dict(zip(ids, names, strict=True)) if len(names) == len(ids) else None
-
-
-def _void(ids: list[int], table: Table | None) -> set[int]:
-    """The highest value of 16 bits, and that of 8 bits unless the ids run on past it."""
-    void = {0xFFFF}.intersection(ids)
+def void_ids(ids: list[int], table: Table | None) -> set[int]:
+    """The highest value of a type, and so 255 unless the ids run on past it."""
+    void = _HIGHEST.intersection(ids)
     if max(set(ids) - void, default=0) == 255 and not (table and len(table.rows) > 255):
         void.add(255)
     return void
+
+
+def _blends(stats: MaskStatistics, table: Table | None, ignored: set[int]) -> set[int]:
+    ids = stats.ids.counts.keys() - ignored - {*WHITES}
+    if "palette" in stats.kinds or (table and max(ids, default=0) < len(table.rows)):
+        return set()
+    listed = {row.id for row in table.rows} if table else set()
+    blended = {value for value in blended_greys(stats.ids) if value not in listed}
+    if not blended.isdisjoint(stats.crisp):
+        blended = set()
+    if blended and len(stats.ids.counts.keys() - blended) < 2:
+        raise InputError(
+            f"{stats.ids.first[max(blended)]}: is blurred so far that no grey stands for a class; "
+            "threshold the masks"
+        )
+    if not blended and stats.soft and not ids <= listed:
+        raise InputError(
+            f"{stats.soft[0]}: has soft edges, whose greys would be taken for the other masks' "
+            "ids; resize it by nearest neighbour, or remove it"
+        )
+    return blended
+
+
+def _name_levels(ids: list[int], table: Table | None) -> dict[int, str] | None:
+    """White is a class among greys that rise evenly to it, or that a table has a name for."""
+    if len(ids) < 2 or ids[-1] not in WHITES:
+        return None
+    if not table:
+        names = [BACKGROUND, FOREGROUND] if ids[:-1] == [0] else list(map(str, ids))
+        return dict(zip(ids, names, strict=True)) if are_even(ids) else None
+    if any(row.id == ids[-1] for row in table.rows) or (are_counted(ids) and not are_even(ids)):
+        return None
+    if len(ids) > 2 and any(row.id in ids[1:] for row in table.rows):
+        return None
+    names = [row.name for row in sorted(table.rows, key=lambda row: row.id or 0)]
+    if len(names) == 1 and names != [BACKGROUND]:
+        names.insert(0, BACKGROUND)
+    return dict(zip(ids, names, strict=True)) if len(names) == len(ids) else None
+
+
+def _check_void(stats: MaskStatistics, ids: list[int], table: Table | None, is_void: bool) -> None:
+    """255 is unlabelled beside ids and a class beside greys. Some masks could be either."""
+    white = stats.ids.first[255]
+    advice = "If 255 is unlabelled, pass --unlabelled 255; "
+    if is_void and not table and not are_counted(ids):
+        raise InputError(
+            f"{white}: 255 could be a class like the greys {', '.join(map(str, ids[:6]))}. "
+            f"{advice}if not, give --classes a name for each value, in order"
+        )
+    if set(ids) == {0, 1} and not stats.void_beside_id and (not table or len(table.rows) <= 2):
+        raise InputError(
+            f"{stats.ids.first[1]} holds 0 and 1, but {white} holds 0 and 255. "
+            f"{advice}if both mean the object, give --classes lines `0 background`, `1 object` "
+            "and `255 object`"
+        )
+    if not is_void and not stats.wide_255 and 254 not in ids and not table:
+        raise InputError(
+            f"{white}: has 8 bits, where 255 is unlabelled, but {stats.ids.first[ids[-1]]} has "
+            f"id {ids[-1]}. {advice}if not, name it with --classes"
+        )
 
 
 def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> dict[int, str]:

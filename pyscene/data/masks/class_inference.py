@@ -1,20 +1,36 @@
 """Decide what the values in a dataset's masks mean."""
 
-from pyscene.data.colors import BLACK, pack, unpack
+from pyscene.data.colors import pack, unpack
+from pyscene.data.masks.antialiasing import SMALL_ID, are_counted, blended_greys
 from pyscene.data.masks.by_color import VOC_VOID, in_voc_colors, name_colors
-from pyscene.data.masks.by_id import SMALL_ID, name_ids
+from pyscene.data.masks.by_id import name_ids, void_ids
 from pyscene.data.masks.label_map import LabelMap
-from pyscene.data.masks.pixels import GREY
+from pyscene.data.masks.pixels import CLEAR, GREY, NODATA
 from pyscene.data.masks.statistics import MaskStatistics
-from pyscene.data.names import IGNORE
+from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
+from pyscene.errors import InputError
+
+_INSTANCES = "If each object has a value of its own, pass --instances"
 
 
 def infer_classes(
     stats: MaskStatistics, table: Table | None, source: Source, drawn: bool
 ) -> LabelMap:
     """`drawn` says that 0 or black is the background, whether or not a table does."""
+    if stats.zero_is_nodata:
+        source.notes.append(
+            f"{stats.zero_is_nodata}: marks 0 as nodata, so it is unlabelled; "
+            "--undrawn background makes it a class"
+        )
+    if source.instances:
+        return _objects_against_background(stats, table, source)
+    if not table and (file := stats.file_of_objects()):
+        raise InputError(
+            f"{file}: each of its values is one small region, so they may be objects and not "
+            f"classes. {_INSTANCES}; if they are classes, name them with --classes"
+        )
     drawn = drawn or not source.background
     by_color = _goes_by_color(stats, table)
     if by_color and table and not table.colors:
@@ -27,15 +43,17 @@ def infer_classes(
     else:
         colors = {name: stats.palette[i] for i, name in names.items() if i in stats.palette}
         colors = {name: color for color, name in (table.colors if table else {}).items()} | colors
-    jpeg_colors = frozenset([BLACK, *(table.colors if table else ())])
-    label_map = LabelMap(names, colors, frozenset(blended), by_color, jpeg_colors)
+    label_map = LabelMap(names, colors, frozenset(blended), by_color, stats.decoding)
 
-    for value in sorted(counts.counts.keys() - names.keys() - blended):
+    unnamed = sorted(counts.counts.keys() - names.keys() - blended)
+    for value in unnamed[:5]:
         source.problems.append(
             f"{counts.first[value]}: has {label_map.show(value)}, which "
             f"{table and table.origin} does not name; add it there, or pass it to --unlabelled"
         )
-        names[value] = IGNORE
+    if len(unnamed) > 5:
+        source.problems.append(f"{len(unnamed) - 5:,} more values have no name. {_INSTANCES}")
+    names |= dict.fromkeys(unnamed, IGNORE)
     if blended:
         count = sum(counts.counts[value] for value in blended)
         share = count / counts.counts.total()
@@ -46,16 +64,41 @@ def infer_classes(
     return label_map
 
 
+def _objects_against_background(
+    stats: MaskStatistics, table: Table | None, source: Source
+) -> LabelMap:
+    by_color = "colour" in stats.kinds
+    values = list((stats.colors if by_color else stats.ids).counts)
+    names = [BACKGROUND, FOREGROUND]
+    if table:
+        if len(table.rows) > 2 or table.names == [BACKGROUND]:
+            raise InputError(
+                f"{table.origin}: names {len(table.rows)} classes, but --instances reads objects "
+                "of one class; name that one, as in --classes background,cell"
+            )
+        names = [BACKGROUND, *(row.name for row in sorted(table.rows, key=lambda r: r.id or 0))]
+    ignored = {v if isinstance(v, int) else pack(v) for v in source.unlabelled}
+    ignored |= {value for value in values if value < 0}
+    if not by_color and 254 not in values and are_counted(values) and set(values) - {0, 255}:
+        ignored |= void_ids(values, None)
+    meaning = {0: names[-2], **dict.fromkeys(sorted({1, *values} - {0}), names[-1])}
+    meaning |= {CLEAR: names[-2]} if by_color else {}
+    return LabelMap(
+        meaning | dict.fromkeys(ignored, IGNORE), by_color=by_color, decoding=stats.decoding
+    )
+
+
 def _goes_by_color(stats: MaskStatistics, table: Table | None) -> bool:
     """Palette and grey masks hold ids, unless a colour table accounts for their colours."""
     if "colour" in stats.kinds:
         return True
     if not table:
-        chosen_greys = any(SMALL_ID < value < 255 for value in stats.ids.solid)
-        return chosen_greys and stats.kinds.keys() == {"grey RGB"}
+        greys = stats.ids.solid - blended_greys(stats.ids)
+        is_painted = not are_counted(greys) and max(greys) <= 255
+        return is_painted and stats.kinds.keys() == {"grey RGB"}
     if not table.colors:
         return False
-    strays = stats.colors.counts.keys() - {0, VOC_VOID, *map(pack, table.colors)}
+    strays = stats.colors.counts.keys() - {0, VOC_VOID, NODATA, *map(pack, table.colors)}
     if "palette" in stats.kinds:  # colours decide only where the indices cannot be trusted
         listed = {i if row.id is None else row.id: row.color for i, row in enumerate(table.rows)}
         reordered = any(i != 255 and listed.get(i) != c for i, c in stats.palette.items())

@@ -1,140 +1,202 @@
 """Count the values in all the masks of a dataset, keeping none of their pixels."""
 
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pyscene.data.colors import BLACK, Color, pack, to_hex, unpack
-from pyscene.data.limits import check_class_count
-from pyscene.data.masks import pixels
-from pyscene.data.masks.pixels import CLEAR, GREY
+from pyscene.data.colors import Color, to_hex, unpack
+from pyscene.data.limits import MAX_CLASSES
+from pyscene.data.masks.antialiasing import SMALL_ID, WHITES, are_even, blended_greys
+from pyscene.data.masks.counts import ValueCounts, count_objects, count_values
+from pyscene.data.masks.pixels import GREY, NODATA, Decoding, Mask, embedded_table, open_masks
 from pyscene.data.parallel import attempt_all
+from pyscene.data.source import Source
 from pyscene.data.tables import Table
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
+MIN_OBJECTS = 5  # fewer small regions with a value each are taken for classes
 
-@dataclass
-class ValueCounts:
-    """How often each value occurs, and where it was first seen."""
 
-    counts: Counter[int] = field(default_factory=Counter)
-    most: Counter[int] = field(default_factory=Counter)  # in any one mask
-    solid: set[int] = field(default_factory=set)  # filling an area, not only lines and specks
-    first: dict[int, File] = field(default_factory=dict)
+class Summary(NamedTuple):
+    """What is kept of one file."""
 
-    def add(self, file: File, counts: dict[int, int], solid: set[int]) -> None:
-        self.solid |= solid
-        self.counts.update(counts)
-        for value, count in counts.items():
-            self.most[value] = max(self.most[value], count)
-            self.first.setdefault(value, file)
+    pages: int
+    only_value: tuple[int, int] | None  # its id and colour, if it has no other
+    shades: frozenset[int]  # a few of its colours, without blends, and in a palette its indices
+    objects: int  # as `count_objects` finds them
 
 
 @dataclass
 class MaskStatistics:
     """Every mask counts under both readings, since only all of them together say which is right."""
 
+    decoding: Decoding
     ids: ValueCounts = field(default_factory=ValueCounts)
     colors: ValueCounts = field(default_factory=ValueCounts)
+    files: dict[File, Summary] = field(default_factory=dict)  # those that could be read
+    errors: list[str] = field(default_factory=list)  # about the others
     kinds: dict[str, File] = field(default_factory=dict)  # the first mask of each kind
     palette: dict[int, Color] = field(default_factory=dict)
     renumbered: str = ""  # evidence that the masks' palettes are in different orders
     table: Table | None = None  # from the masks' own metadata
-    # For each readable mask: its id and colour if it has only one, else None.
-    plain: dict[File, tuple[int, int] | None] = field(default_factory=dict)
+    soft: list[File] = field(default_factory=list)  # with many blended greys
+    crisp: set[int] = field(default_factory=set)  # ids that fill an area of a mask without blends
+    zero_is_nodata: File | None = None
+    void_beside_id: bool = False  # whether some mask has both 255 and an id above 0
+    wide_255: bool = False  # whether some mask of over 8 bits has 255
+
+    def file_of_objects(self) -> File | None:
+        """A mask that seems to number its objects, if most with enough values do."""
+        rich = {f: s.objects for f, s in self.files.items() if len(s.shades) > MIN_OBJECTS}
+        found = [file for file, objects in rich.items() if objects]
+        if 2 * len(found) <= len(rich):
+            return None
+        # A few parts of one thing are as many in each image. Objects vary in number.
+        varies = len({len(summary.shades) for summary in self.files.values()} - {1}) > 1
+        return max(found, key=rich.__getitem__) if varies or max(rich.values()) >= 8 else None
 
 
-@dataclass
-class _Mask:
-    kind: str  # "bits", "grey", "palette", "grey RGB" or "colour"
-    counts: dict[int, int]  # by id, or by colour in a colour mask
-    solid: set[int]
-    palette: dict[int, int]  # each id's colour
+class _Page(NamedTuple):
+    mask: Mask  # without its pixels
+    counts: ValueCounts
     table: Table | None
+    blends: set[int]
+    objects: int
 
 
-def gather_statistics(
-    files: list[File], table: Table | None, problems: list[str]
-) -> MaskStatistics:
-    stats = MaskStatistics()
-    owners: dict[int, tuple[int, File]] = {}
-    masks = attempt_all(partial(_inspect, table_colors=table.colors if table else {}), files)
-    for file, mask in zip(files, masks, strict=True):
-        if isinstance(mask, InputError):
-            problems.append(str(mask))
-            continue
-        colors: Counter[int] = Counter()
-        for value, count in mask.counts.items():
-            colors[mask.palette.get(value, value)] += count
-        stats.colors.add(file, colors, {mask.palette.get(value, value) for value in mask.solid})
-        stats.plain[file] = (min(mask.counts), min(colors)) if len(mask.counts) == 1 else None
-        if any(mask.counts):  # an empty mask is the same in every kind
-            stats.kinds.setdefault(mask.kind, file)
-        if mask.kind != "colour":
-            stats.ids.add(file, mask.counts, mask.solid)
-            for number in mask.counts:
-                color = mask.palette[number]
-                other, other_file = owners.setdefault(color, (number, file))
-                if mask.palette.get(other) != color:
-                    stats.renumbered = (
-                        f"{to_hex(unpack(color))} is id {other} in {other_file} "
-                        f"but id {number} in {file}"
-                    )
-                if mask.kind == "palette":
-                    stats.palette.setdefault(number, unpack(color))
-        if mask.table and not table:
-            stats.table = _longer(stats.table or mask.table, mask.table)
+def gather_statistics(files: list[File], table: Table | None, source: Source) -> MaskStatistics:
+    """Masks that are unreadable, or unlike all the others, are reported and left out."""
+    decoding = Decoding(table.colors if table else (), keep_zero=source.undrawn == "background")
+    stats = _gather(files, table, decoding, source.instances)
+    if _has_grey_palettes(stats) and not (stats.table or table and table.colors):
+        stats = _gather(files, table, replace(decoding, grey_palettes=True), source.instances)
+    if not source.instances and (strays := _strays(stats, table or stats.table, source)):
+        files = [file for file in files if file not in strays]
+        stats = _gather(files, table, stats.decoding, source.instances)
+    source.problems += stats.errors
     return stats
 
 
-def _inspect(file: File, table_colors: Collection[Color]) -> _Mask:
-    picture = pixels.open_mask(file)
-    if pixels.is_lossy(picture) and not table_colors:
+def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool) -> MaskStatistics:
+    stats = MaskStatistics(how)
+    owners: dict[int, tuple[int, File]] = {}
+
+    def inspect(file: File) -> list[_Page]:
+        return list(map(partial(_inspect, file, table, objects), open_masks(file, how)))
+
+    for file, pages in zip(files, attempt_all(inspect, files), strict=True):
+        if isinstance(pages, InputError):
+            stats.errors.append(str(pages))
+            continue
+        values: set[tuple[int, int]] = set()
+        shades: set[int] = set()
+        for mask, counts, own_table, blends, _ in pages:
+            ids = list(counts.counts)
+            colors = dict(zip(ids, mask.colors_of(np.array(ids)).tolist(), strict=True))
+            stats.colors.add(counts, colors)
+            values |= set(colors.items())
+            kept = set(ids) - blends - {NODATA}
+            shades |= kept if mask.kind == "palette" else {colors[value] for value in kept}
+            if max(ids) > 0:  # an empty mask is the same in every kind
+                stats.kinds.setdefault(mask.kind, file)
+            if mask.nodata == 0 and NODATA in ids:
+                stats.zero_is_nodata = stats.zero_is_nodata or file
+            if len(blends) >= 8:
+                stats.soft.append(file)
+            if mask.kind != "colour":
+                stats.ids.add(counts)
+                stats.crisp |= set() if blends else counts.solid
+                _compare_palettes(stats, owners, mask, colors, file)
+                stats.void_beside_id |= 255 in kept and len(kept - {0}) > 1
+                stats.wide_255 |= 255 in kept and mask.values.dtype != np.uint8
+            if own_table and not table:
+                stats.table = _longer(stats.table or own_table, own_table)
+        only = min(values) if len(values) == 1 else None
+        most = max(page.objects for page in pages)
+        few = frozenset(sorted(shades)[:32] + sorted(shades)[-1:])
+        stats.files[file] = Summary(len(pages), only, few, most)
+    return stats
+
+
+def _inspect(file: File, table: Table | None, are_objects: bool, mask: Mask) -> _Page:
+    counts = count_values(mask.values, file, mask.kind != "colour")
+    own_table, number = embedded_table(mask, file), len(counts.counts)
+    is_named = table or own_table or are_objects
+    blends = blended_greys(counts) if mask.kind.startswith("grey") else set()
+    if mask.kind != "colour" and number > MAX_CLASSES and not are_objects:
         raise InputError(
-            f"{file}: is a JPEG, whose compression changes a mask's values; export the masks as "
-            "PNG, or give each class's colour with --classes"
+            f"{file}: {number:,} classes is over the limit of {MAX_CLASSES:,}; "
+            "if each object has an id of its own, pass --instances"
         )
-    has_ids = pixels.has_ids(picture)
-    values = (
-        pixels.ids_of(picture) if has_ids else pixels.colors_of(picture, {*table_colors, BLACK})
-    )
-    counts, solid = _count(values)
-    table = pixels.embedded_table(picture, file)
-    if has_ids:
-        check_class_count(len(counts), file)
-    if picture.mode in ("P", "PA"):
-        rgb = (picture.getpalette() or []) + [0] * 768
-        palette = {i: pack((rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2])) for i in range(256)}
-        return _Mask("palette", counts, solid, palette, table)
-    if has_ids:
-        kind = "bits" if picture.mode == "1" else "grey"
-        return _Mask(kind, counts, solid, {i: i * GREY for i in counts}, table)
-    if not pixels.is_lossy(picture) and all(v % GREY == 0 and v < CLEAR for v in counts):
-        counts, solid = {v // GREY: n for v, n in counts.items()}, {v // GREY for v in solid}
-        return _Mask("grey RGB", counts, solid, {i: i * GREY for i in counts}, table)
-    if len(counts) > 256 and sum(counts[value] for value in solid) < values.size / 2:
-        raise InputError(f"{file}: has {len(counts):,} colours, like a photo and unlike a mask")
-    return _Mask("colour", counts, solid, {}, table)
+    is_grainy = 2 * sum(counts.counts[value] for value in counts.solid) < mask.values.size
+    if (
+        is_grainy
+        and NODATA not in counts.counts
+        and (number > 256 if mask.kind == "colour" else number > 64 and not is_named)
+    ):
+        raise InputError(f"{file}: has {number:,} colours, like a photo and unlike a mask")
+    may_count = number > MIN_OBJECTS and not (is_named or blends) and len(counts.solid) > 2
+    objects = count_objects(mask.values, counts) if may_count else 0
+    return _Page(replace(mask, values=mask.values[:0].copy()), counts, own_table, blends, objects)
 
 
-def _count(values: np.ndarray) -> tuple[dict[int, int], set[int]]:
-    """The pixels of each value, and the values that fill a 3×3 square or much of the mask."""
-    flat = values.ravel()
-    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])  # far fewer runs than pixels
-    seen, runs = np.unique(flat[starts], return_inverse=True)
-    totals = np.bincount(runs, np.diff(starts, append=flat.size)).astype(np.int64)
+def _compare_palettes(
+    stats: MaskStatistics,
+    owners: dict[int, tuple[int, File]],
+    mask: Mask,
+    colors: dict[int, int],
+    file: File,
+) -> None:
+    """`owners` has the first id that each colour was seen with."""
+    for number, color in colors.items():
+        other, other_file = owners.setdefault(color, (number, file))
+        if other != number and mask.colors_of(np.array(other)) != color:
+            stats.renumbered = (
+                f"{to_hex(unpack(color))} is id {other} in {other_file} but id {number} in {file}"
+            )
+        if mask.kind == "palette" and number != NODATA:
+            stats.palette.setdefault(number, unpack(color))
 
-    middle = values[:, 1:-1]
-    level = (middle == values[:, :-2]) & (middle == values[:, 2:])
-    square = level[:-2] & level[1:-1] & level[2:]
-    square &= (middle[1:-1] == middle[:-2]) & (middle[1:-1] == middle[2:])
-    square[:, 1:] &= ~square[:, :-1]  # one from each run is enough
-    solid = {*np.unique(middle[1:-1][square]).tolist(), *seen[totals > flat.size / 6].tolist()}
-    return dict(zip(seen.tolist(), totals.tolist(), strict=True)), solid
+
+def _has_grey_palettes(stats: MaskStatistics) -> bool:
+    """GIF writers and PNG optimisers store a grey mask as a palette, in an order of their own."""
+    colors = stats.colors.counts.keys() - {NODATA}
+    if "palette" not in stats.kinds or any(color % GREY for color in colors):
+        return False
+    # Nobody picks nearly black or nearly equal greys to show classes in.
+    unseen = any(0 < grey <= SMALL_ID and grey != i for i, (grey, *_) in stats.palette.items())
+    return bool(stats.renumbered) or unseen or len(colors) > SMALL_ID
+
+
+def _strays(stats: MaskStatistics, table: Table | None, source: Source) -> list[File]:
+    """The few files among black and white masks that would change what white means."""
+    white = {255 * GREY}
+    if "palette" in stats.kinds or set(source.unlabelled) & set(WHITES):
+        return []
+    if table and (
+        table.colors or len(table.rows) > 2 or any(row.id in WHITES for row in table.rows)
+    ):
+        return []
+    binary = [file for file, s in stats.files.items() if s.shades - {0} == white]
+    odd = [file for file, s in stats.files.items() if s.shades - {0} - white]
+    if len(binary) < 3 or not 0 < len(odd) <= max(1, len(binary) // 10):
+        return []
+    is_soft = not set(stats.soft).isdisjoint(binary)
+    if "colour" not in stats.kinds and not is_soft and are_even(sorted(stats.ids.counts)):
+        return []  # a rare class between black and white
+    for file in odd:
+        found = f"{file}: is not black and white like the other {len(binary)} masks"
+        if is_soft or 0 not in stats.files[file].shades:
+            source.notes.append(f"{found}, so it is skipped")
+        else:  # it could be the only one to show a class
+            source.problems.append(
+                f"{found}; remove it or save it as they are, or else name every value with "
+                "--classes, or pass --unlabelled 255 if that is what white means"
+            )
+    return odd
 
 
 def _longer(first: Table, second: Table) -> Table:
