@@ -30,7 +30,9 @@ def measure(name: str, work: list[str], variables: dict[str, str]) -> report.Res
 
 def main() -> None:
     page = ROOT / "docs" / "benchmarks.md"
-    results = measure("bench", ["main", "data", "tiny", "random", "large"], {})
+    results = measure(
+        "bench", ["main", "index", "data", "tiny", "random", "random-index", "large"], {}
+    )
     report.fill_in(page, results.sections())
     report.plot(results, page.with_suffix(".svg"))
     report.fill_in(page, {"avx2": measure("bench-avx2", ["main"], AVX2).sections()["main"]})

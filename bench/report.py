@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from bench.runner import Row, Score
+from bench.suites import RANDOM
 
 NEAR_LIMIT = 1.5
 
@@ -34,7 +35,7 @@ class Results:
         sections = {"machine": describe(self.machine)}
         for suite in dict.fromkeys(row.suite for row in self.rows):
             rows = [row for row in self.rows if row.suite == suite]
-            sections[suite] = summary(rows, self.seed) if suite == "random" else table(rows)
+            sections[suite] = summary(rows, self.seed) if suite in RANDOM else table(rows)
         return sections
 
 
@@ -152,7 +153,7 @@ def fill_in(page: Path, sections: dict[str, str]) -> None:
     """Rewrites what stands between <!-- name --> and <!-- end --> for each section."""
     text = page.read_text(encoding="utf-8")
     text = re.sub(
-        r"<!-- ([\w ]+) -->\n.*?<!-- end -->",
+        r"<!-- ([\w -]+) -->\n.*?<!-- end -->",
         lambda m: f"<!-- {m[1]} -->\n{sections[m[1]]}\n<!-- end -->" if m[1] in sections else m[0],
         text,
         flags=re.S,

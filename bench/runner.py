@@ -10,7 +10,11 @@ from bench.case import Call, Case, Work
 
 OURS = "pyscene"
 TURNS = 3
-HOST_BOUND = ("CuPy", "KeOps")  # they allocate or wait on their own, which a graph cannot capture
+HOST_BOUND = ["CuPy", "KeOps"]  # they allocate or wait on their own, which a graph cannot capture
+
+
+class CaptureError(Exception):
+    """A peer, which is the message, broke a graph capture. Torch does not recover from that."""
 
 
 @dataclass
@@ -55,6 +59,7 @@ class Runner:
     device: torch.device
     seconds: float
     skip: list[str]
+    eager: list[str]  # peers that are not replayed in a graph
 
     def run(self, suite: str, name: str, case: Case) -> Row:
         skipped = {}
@@ -77,6 +82,8 @@ class Runner:
                 row.scores[peer] = self.score(peer, call := set_up(), work)
                 rival = call if row.fastest_peer == peer else rival
                 del call
+            except CaptureError:
+                raise
             except ImportError as error:
                 skipped[peer] = f"{error.name} is not installed"
             except Exception as error:  # a peer's limits are no reason to lose the other figures
@@ -104,10 +111,11 @@ class Runner:
         if times[0] < 4 * timing.SLOW_SECONDS:
             times = timing.repeatedly(call, self.device, self.seconds)
         score = Score(*summary(times), memory.bytes, agreement)
-        if self.device.type == "cuda" and name not in HOST_BOUND and score.seconds < 0.01:
+        if timing.has_graphs(self.device) and name not in self.eager and score.seconds < 0.01:
             try:
                 score.graph_seconds = timing.replayed(call, self.device, self.seconds)
-            except RuntimeError:  # a peer that cannot be captured keeps its eager time
+            except Exception as error:
                 if name == OURS:
                     raise
+                raise CaptureError(name) from error
         return score

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -37,7 +37,7 @@ def farthest_first(rows: int, width: int, device: torch.device) -> Tensor:
 
 def cnn(rows: int, width: int, device: torch.device) -> Tensor:
     """The bundled model's embeddings of real photos, in the order that it remembers them."""
-    memory = pyscene.load("outdoor")._contents.memory
+    memory = pyscene.load("outdoor").state.memory
     if rows > len(memory.codes) or width > memory.codes.shape[1]:
         raise ValueError(f"the bundled model has only {tuple(memory.codes.shape)} features")
     scales = memory.scales.repeat_interleave(memory.counts)[:rows, None]
@@ -64,6 +64,7 @@ compiled_vote = torch.compile(vote)
 @dataclass(frozen=True, kw_only=True)
 class Knn(Case):
     operator, family = "knn", "search"
+    indexed: ClassVar[bool] = False
     Q: int
     N: int
     D: int
@@ -79,7 +80,7 @@ class Knn(Case):
         expected = (queries[0, rows, None].double() - keys[0, nearest].double()).norm(dim=2)
 
         def peer(name: str) -> Call:
-            search = search_peers.on(device)[name](queries, keys, nearest.shape[1], True)
+            search = self.peers(device)[name](queries, keys, nearest.shape[1], True)
 
             def call() -> tuple[Tensor, Tensor]:
                 squares, indices = search()
@@ -93,8 +94,21 @@ class Knn(Case):
                 result[0][rows], expected, 1e-5
             )
 
-        ours = partial(ops.knn, queries[0], keys[0], self.k)
-        return self.work(ours, peer, agreement, queries, keys, 12 * nearest.shape[1])
+        if self.indexed:
+            ours = partial(ops.Index(keys[0]).search, queries[0], self.k)
+        else:
+            ours = partial(ops.knn, queries[0], keys[0], self.k)
+        work = self.work(ours, peer, agreement, queries, keys, 12 * nearest.shape[1])
+        if self.indexed:  # which reads a byte for each value, or two on a GPU
+            packed = torch.int16 if keys.is_cuda else torch.int8
+            work.read = [queries, torch.ones_like(keys, dtype=packed)]
+        return work
+
+    def peers(self, device: torch.device) -> dict[str, Callable[..., search_peers.Search]]:
+        peers = search_peers.on(device, self.indexed)
+        if self.Q > 16:  # it holds all the scores
+            peers.pop("NumPy", None)
+        return peers
 
     def features(self, images: int, device: torch.device) -> tuple[Tensor, Tensor]:
         rows = DATA[self.data](images * (self.N + self.Q), self.D, device)
@@ -117,7 +131,7 @@ class Knn(Case):
         self, ours: Call, peer: Any, agreement: Any, queries: Tensor, keys: Tensor, row_bytes: int
     ) -> Work:
         peers: dict[str, Callable[[], Call]] = {
-            name: partial(peer, name) for name in search_peers.on(keys.device)
+            name: partial(peer, name) for name in self.peers(keys.device)
         }
         rows = len(queries) * self.Q
         arithmetic = "float16" if keys.is_cuda else "int8"
@@ -125,6 +139,13 @@ class Knn(Case):
         return Work(
             ours, peers, agreement, [queries, keys], rows * row_bytes, operations, arithmetic
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index(Knn):
+    """Index.search. Neither side's time includes preparing the keys."""
+
+    operator, family, indexed = "index", "index", True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,7 +173,7 @@ class KnnBelief(Knn):
         )
 
         def peer(name: str) -> Call:
-            search = search_peers.on(device)[name](queries, keys, nearest.shape[1], False)
+            search = self.peers(device)[name](queries, keys, nearest.shape[1], False)
             finish = compiled_vote if name.endswith("compiled") else vote
             return lambda: finish(*search(), labels, *heights)
 

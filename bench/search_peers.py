@@ -2,12 +2,14 @@
 
 Each takes B×Q×D queries and B×N×D keys, does what it can beforehand, and returns a call that gives
 squared distances and indices, both B×Q×k. They need be in order only if `ordered`.
+Beside an index, a peer may also keep what it derives from the keys.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,6 +43,7 @@ def chunked(
     keys: Tensor,
     k: int,
     ordered: bool,
+    indexed: bool = False,
 ) -> Search:
     """Tiles of scores are small enough for a CPU's last cache, and large enough to fill a GPU."""
     queries, keys = queries.to(dtype), keys.to(dtype)
@@ -48,11 +51,19 @@ def chunked(
     columns = min(keys.shape[1], max(tile // min(queries.shape[1], 128), k))
     rows = max(1, tile // columns // len(keys))
 
+    def prepare(start: int) -> tuple[Tensor, Tensor]:
+        chunk = keys[:, start : start + columns]
+        norms = torch.linalg.vector_norm(chunk, dim=2).square_()
+        # On a CPU, products with few queries are quicker if each feature's values lie together.
+        return chunk.mT.contiguous().mT if indexed and not keys.is_cuda else chunk, norms
+
+    starts = range(0, keys.shape[1], columns)
+    prepared = {start: prepare(start) for start in starts if indexed}
+
     def call() -> Found:
         parts = []
-        for start in range(0, keys.shape[1], columns):
-            chunk = keys[:, start : start + columns]
-            norms = torch.linalg.vector_norm(chunk, dim=2).square_()
+        for start in starts:
+            chunk, norms = prepared.get(start) or prepare(start)
             count = min(k, chunk.shape[1])
             found = [
                 nearest(block, chunk, norms, count, ordered) for block in queries.split(rows, 1)
@@ -81,6 +92,30 @@ def faiss_knn(queries: Tensor, keys: Tensor, k: int, ordered: bool) -> Search:
 
     pairs = zip(queries.float().numpy(), keys.float().numpy(), strict=True)
     return each_image([partial(faiss.knn, q, x, k) for q, x in pairs], torch.from_numpy)
+
+
+def faiss_index(queries: Tensor, keys: Tensor, k: int, ordered: bool) -> Search:
+    import faiss
+
+    index = faiss.IndexFlatL2(keys.shape[2])
+    index.add(keys[0].float().numpy())
+    index.sync_l2norms()
+    return each_image([partial(index.search, queries[0].float().numpy(), k)], torch.from_numpy)
+
+
+def numpy_index(queries: Tensor, keys: Tensor, k: int, ordered: bool) -> Search:
+    """NumPy's BLAS has the quickest matrix-vector product on some CPUs."""
+    q, x = queries[0].float().numpy(), keys[0].float().numpy()
+    norms = np.einsum("nd,nd->n", x, x)
+
+    def search(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = (-2 * block) @ x.T
+        scores += norms
+        nearest = scores.argpartition(k - 1)[:, :k]
+        nearest = np.take_along_axis(nearest, np.take_along_axis(scores, nearest, 1).argsort(), 1)
+        return np.take_along_axis(scores, nearest, 1) + (block * block).sum(1)[:, None], nearest
+
+    return each_image([partial(search, q)], torch.from_numpy)
 
 
 def scikit_learn(queries: Tensor, keys: Tensor, k: int, ordered: bool) -> Search:
@@ -138,17 +173,20 @@ def flashlib_knn(queries: Tensor, keys: Tensor, k: int, ordered: bool) -> Search
     return call
 
 
-def on(device: torch.device) -> dict[str, Callable[[Tensor, Tensor, int, bool], Search]]:
+def on(device: torch.device, indexed: bool = False) -> dict[str, Callable[..., Search]]:
+    tiled = partial(chunked, indexed=indexed)
     peers: dict[str, Callable[..., Search]] = {
-        "torch": partial(chunked, nearest_by_product, torch.float32),
-        "torch, compiled": partial(chunked, compiled_by_product, torch.float32),
+        "torch": partial(tiled, nearest_by_product, torch.float32),
+        "torch, compiled": partial(tiled, compiled_by_product, torch.float32),
     }
+    if device.type == "cpu" and indexed:
+        return peers | {"FAISS": faiss_index, "NumPy": numpy_index}
     if device.type == "cpu":
         return peers | {"FAISS": faiss_knn, "scikit-learn": scikit_learn}
     return peers | {
         "torch cdist": torch_cdist,
-        "torch float16": partial(chunked, nearest_by_product, torch.float16),
-        "torch float16, compiled": partial(chunked, compiled_by_product, torch.float16),
+        "torch float16": partial(tiled, nearest_by_product, torch.float16),
+        "torch float16, compiled": partial(tiled, compiled_by_product, torch.float16),
         "CuPy": cupy_knn,
         "KeOps": keops,
         "FlashLib": flashlib_knn,

@@ -3,12 +3,13 @@
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from itertools import islice
 
 from bench.case import Case
 from bench.hinge import Hinge
 from bench.pool import Pool
-from bench.search import DATA, Knn, KnnBelief
+from bench.search import DATA, Index, Knn, KnnBelief
 
 CHOICES = {
     "dtype": ["float32", "float16", "bfloat16"],
@@ -31,6 +32,15 @@ MAIN: dict[str, Case] = {
 
 SUITES: dict[str, dict[str, Case]] = {
     "main": MAIN,
+    "index": {
+        "one query": Index(Q=1, N=100_000, D=64, k=10),
+        "4 queries": Index(Q=4, N=100_000, D=64, k=10),
+        "16 queries": Index(Q=16, N=100_000, D=64, k=10),
+        "one query, wide": Index(Q=1, N=100_000, D=384, k=30),
+        "16 queries, wide": Index(Q=16, N=100_000, D=384, k=30),
+        "one query, a million keys": Index(Q=1, N=1_000_000, D=128, k=10),
+        "8 queries, a million keys": Index(Q=8, N=1_000_000, D=128, k=10),
+    },
     "batch": {
         "paper, 64 images": replace(PAPER, images=64),
         "hinge, 32,768": Hinge(N=32_768, D=64),
@@ -91,10 +101,21 @@ def at_random(count: int, seed: int) -> Iterator[Case]:
         )
 
 
+def indexes_at_random(count: int, seed: int) -> Iterator[Case]:
+    """The shapes of `at_random`'s searches."""
+    return (
+        Index(**{name: value for name, value in asdict(case).items() if name != "images"})
+        for case in islice(at_random(count, seed), count)
+    )
+
+
+RANDOM = {"random": at_random, "random-index": indexes_at_random}
+
+
 def parse(text: str) -> Case:
     """The case that prints as `text`, such as knn:Q=100,N=5000,D=64,k=10."""
     operator, _, settings = text.partition(":")
-    kind = {kind.operator: kind for kind in (Knn, KnnBelief, Hinge, Pool)}[operator]
+    kind = {kind.operator: kind for kind in (Knn, KnnBelief, Index, Hinge, Pool)}[operator]
     pairs = (setting.split("=") for setting in settings.split(","))
     values: dict = {name: int(value) if value.isdigit() else value for name, value in pairs}
     for name, value in values.items():

@@ -36,6 +36,10 @@ def repeatedly(call: Call, device: torch.device, seconds: float) -> list[float]:
     return times + [once(call, device) for _ in range(remaining)]
 
 
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 def replayed(call: Call, device: torch.device, seconds: float) -> float:
     """The time of one call inside a CUDA graph, which leaves out the host's share."""
     calls = max(1, min(20, int(1e-3 / once(call, device))))

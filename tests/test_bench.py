@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 SHAPES = [
     "knn:Q=9,N=300,D=8,k=4,data=farthest-first",
     "knn_belief:Q=9,N=300,D=8,k=4,images=2,dtype=float16",
+    "index:Q=2,N=900,D=8,k=4",
     "hinge:N=300,D=8",
     "pool:B=2,C=3,H=5,W=7,layout=channels-last,passes=both",
 ]
@@ -53,6 +54,36 @@ def test_own_shapes_with_a_peer_missing(tmp_path):
     assert page.read_text(encoding="utf-8") == (
         f"a\n<!-- own -->\n{sections['own']}\n<!-- end -->\n<!-- other -->\nkept\n<!-- end -->\n"
     )
+
+
+BREAKS_A_CAPTURE = """
+import runpy, sys
+from bench import timing
+
+captures = []
+
+def replayed(call, device, seconds):
+    captures.append(call)
+    if len(captures) >= 4 and "--resume" not in sys.argv:  # from the second case's peer on
+        raise RuntimeError("operation failed due to a previous error during capture")
+    return 1.0
+
+timing.has_graphs, timing.replayed = lambda device: True, replayed
+timing.once = lambda call, device: (call(), 0.009)[1]
+runpy.run_module("bench", run_name="__main__")
+"""
+
+
+def test_a_peer_that_breaks_a_graph_capture_spoils_no_later_case(tmp_path):
+    shapes = [f"knn:Q=2,N={n},D=4,k=2" for n in (50, 60, 70)]
+    options = ["--seconds", "0", "--skip", "compiled", "FAISS", "scikit", "--out", tmp_path / "run"]
+    subprocess.run(
+        [sys.executable, "-c", BREAKS_A_CAPTURE, *shapes, *options], cwd=ROOT, check=True
+    )
+    rows = report.Results.load(tmp_path / "run.json").rows
+    assert [row.case for row in rows] == shapes
+    assert [row.ours.graph_seconds for row in rows] == [1, 1, 1]
+    assert [row.scores["torch"].graph_seconds for row in rows] == [1, None, None]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
