@@ -10,6 +10,7 @@ import pyscene
 from pyscene.cli import options
 from pyscene.cli.terminal import report, report_classes, say
 from pyscene.data.opening import open_for
+from pyscene.export.picture import check_picture_path, save_picture
 
 
 @options.reads_data
@@ -26,7 +27,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images."""
     for target in filter(None, (confusion, worst)):
-        options.check_picture_path(target)
+        check_picture_path(target)
     data = open_for("test", path, **reading)
     scores = pyscene.evaluate(model, data, device=device)
     if as_json:
@@ -36,5 +37,5 @@ def evaluate(
         report(f"\n{scores}", "bold")
     for picture, draw in ((confusion, scores.draw_confusion), (worst, scores.draw_worst)):
         if picture:
-            options.save_picture(draw(), picture)
+            save_picture(draw(), picture)
             say(f"Wrote {picture}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyscene.data.colors import Color
-from pyscene.data.images import read_image
+from pyscene.data.images import band_names, read_image
 from pyscene.data.splits import split_name
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -31,6 +31,10 @@ class Entry:
     annotation: File | str  # where the labels come from
     splits: frozenset[str] = frozenset()
     page: int | None = None  # of a stack
+
+    @property
+    def band_names(self) -> tuple[str, ...]:
+        return band_names(self.image) if isinstance(self.image, File) else ()
 
     def read(self) -> Sample:
         image = read_image(self.image, self.page) if isinstance(self.image, File) else self.image()
@@ -77,6 +81,11 @@ class Dataset:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(entry.name for entry in self.entries)
+
+    @property
+    def band_names(self) -> tuple[str, ...]:
+        """What the first image calls its bands, if anything."""
+        return self.entries[0].band_names if self.entries else ()
 
     @property
     def splits(self) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ def to_rgb(pixels: np.ndarray, names: Sequence[str] = ()) -> np.ndarray:
         [0, 51, 255]
     """
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    step = sampling_step(pixels.shape)
+    step, names = sampling_step(pixels.shape), names if len(names) == pixels.shape[2] else ()
     return Stretch.fit(pixels[::step, ::step], names).apply(pixels)
 
 

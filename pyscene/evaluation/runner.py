@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import track
 
 import pyscene
-from pyscene.data import Dataset, as_dataset, fingerprint, match_classes, palette
+from pyscene.data import Dataset, align_classes, as_dataset, fingerprint, match_classes, palette
 from pyscene.data.log import log
 from pyscene.data.parallel import in_batches
 from pyscene.evaluation.scores import Confusion, Scores
@@ -42,6 +42,7 @@ def evaluate(
     if classes is None and not isinstance(data, str | os.PathLike | Dataset):
         classes = model.classes
     data = as_dataset(data, classes=classes, purpose="test", **options)
+    data = align_classes(data, model.classes, model.colors)
 
     # True classes that the model lacks go after its own, where no prediction can reach them.
     to_model = np.array([*match_classes(data.classes, model.classes), -1], np.int16)
@@ -49,7 +50,7 @@ def evaluate(
     to_model[lacking] = len(model.classes) + np.arange(len(lacking))
     confusion = Confusion([*model.classes, *(data.classes[index] for index in lacking)])
 
-    memory = set(model.fingerprints.values())
+    memory, bands = set(model.fingerprints.values()), data.band_names
     remembered: list[str] = []
     per_image: list[tuple[str, float]] = []
     worst: list[Mistake] = []
@@ -65,7 +66,7 @@ def evaluate(
                 continue
             per_image.append((sample.name, accuracy))
             if len(worst) < WORST_KEPT or accuracy < worst[-1].accuracy:
-                worst.append(Mistake.of(accuracy, sample, result.labels))
+                worst.append(Mistake.of(accuracy, sample, result.labels, bands))
                 worst = sorted(worst, key=lambda mistake: mistake.accuracy)[:WORST_KEPT]
 
     unknown = [confusion.classes[i] for i in to_model[lacking] if confusion.counts[i].any()]

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pyscene.data.dataset import Dataset
+from pyscene.data.rgb import to_rgb
 from pyscene.data.validation import ValidationReport
 from pyscene.visualization.overlay import INK, PAPER, font, shorten, tint, with_legend
 
@@ -23,7 +24,8 @@ def draw_dataset(data: Dataset, found: ValidationReport) -> Image.Image:
     tiles, shown = [], np.zeros(len(data.classes), bool)
     for index in sorted(chosen):
         name, image, labels = data[index]
-        tiles.append((name, tint(Image.fromarray(image), labels, data.colors, tile_size(labels))))
+        photo = Image.fromarray(to_rgb(image, data.entries[index].band_names))
+        tiles.append((name, tint(photo, labels, data.colors, tile_size(labels))))
         shown |= np.bincount(labels.ravel() + 1, minlength=len(shown) + 1)[1:] > 0
     return with_legend(arrange(tiles, COLUMNS), found.shares * shown, data.classes, data.colors)
 

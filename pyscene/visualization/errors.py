@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from pyscene.data import Color, Sample
+from pyscene.data import Color, Sample, to_rgb
 from pyscene.data.names import printable
 from pyscene.visualization.contact_sheet import arrange, tile_size
 from pyscene.visualization.overlay import resize_labels, tint, with_legend
@@ -26,12 +26,13 @@ class Mistake(NamedTuple):
     predicted: np.ndarray
 
     @classmethod
-    def of(cls, accuracy: float, sample: Sample, predicted: np.ndarray) -> "Mistake":
+    def of(
+        cls, accuracy: float, sample: Sample, predicted: np.ndarray, bands: Sequence[str]
+    ) -> "Mistake":
         size = tile_size(sample.labels)
         truth, predicted = resize_labels(sample.labels, size), resize_labels(predicted, size)
-        return cls(
-            accuracy, sample.name, Image.fromarray(sample.image).resize(size), truth, predicted
-        )
+        photo = Image.fromarray(to_rgb(sample.image, bands)).resize(size)
+        return cls(accuracy, sample.name, photo, truth, predicted)
 
 
 def draw_mistakes(

@@ -14,6 +14,7 @@ from pyscene.data.names import printable
 PAPER, INK, FAINT_INK = (24, 26, 32), (240, 242, 246), (150, 156, 170)
 TINT, OUTLINE = 0.55, 0.8  # the opacity of a class's colour, and of the line between classes
 MIN_SIDE = 512  # smaller images are enlarged, so that the legend stays readable
+MAX_SIDE = 60_000  # longer ones are reduced, so that a JPEG can hold them and their legend
 MAX_LEGEND = 40  # classes
 
 
@@ -22,11 +23,13 @@ def draw_overlay(
 ) -> Image.Image:
     """The image tinted by its H×W labels, above a legend of the classes present, largest first."""
     photo = Image.fromarray(read_image(image))
-    zoom = -(-MIN_SIDE // max(photo.size))
-    tinted = tint(photo, labels, colors, (photo.width * zoom, photo.height * zoom))
+    zoom = min(-(-MIN_SIDE // max(photo.size)), MAX_SIDE / max(photo.size))
+    width, height = (max(1, round(side * zoom)) for side in photo.size)
+    tinted = tint(photo, labels, colors, (width, height))
     stride = max(1, round((labels.size / 4e6) ** 0.5))  # shares need no more than a sample
     counts = np.bincount(labels[::stride, ::stride].ravel().astype(np.intp) + 1)
-    em = max(14, round(max(tinted.width, 0.75 * tinted.height) / 48))
+    # The short side caps the type, or a long strip's legend would dwarf it.
+    em = max(14, round(min(max(width, 0.75 * height) / 48, min(width, height) / 12)))
     return with_legend(tinted, counts[1:] / counts.sum(), classes, colors, em)
 
 
@@ -42,7 +45,7 @@ def tint(
     tinted = Image.blend(photo, fill, TINT)
     if (unlabelled := labels < 0).any():
         tinted.paste(photo, mask=Image.fromarray(unlabelled))
-    edges = _edges(labels, width=max(1, round(max(size) / 700)))
+    edges = _edges(labels, width=max(1, round(min(max(size), 4 * min(size)) / 700)))
     tinted.paste("white", mask=Image.fromarray(edges * np.uint8(255 * OUTLINE)))
     return tinted
 
@@ -117,9 +120,9 @@ def _percent(share: float) -> str:
 
 
 def _edges(labels: np.ndarray, width: int) -> np.ndarray:
-    """A band `width` pixels wide along the borders between regions."""
-    band = np.zeros(labels.shape, bool)
-    for ids, marks in ((labels, band), (labels.T, band.T)):
+    """A line `width` pixels wide along the borders between regions."""
+    line = np.zeros(labels.shape, bool)
+    for ids, marks in ((labels, line), (labels.T, line.T)):
         differs = ids[width:] != ids[:-width]
         marks[width // 2 : width // 2 + len(differs)] |= differs
-    return band
+    return line

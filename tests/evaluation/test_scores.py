@@ -89,3 +89,9 @@ def test_names_stay_text_in_notebooks_and_plots():
     assert "<script>" not in scores._repr_html_()
     assert "&lt;script&gt;" in scores._repr_html_()
     assert scores.draw_confusion().width > 200
+
+
+def test_masks_without_names_take_those_of_the_model(tmp_path):
+    write(tmp_path, {"images/a.png": np.dstack([bands(0, 1)] * 3), "masks/a.png": bands(0, 1)})
+    scores = evaluate(Reader("road", "sky"), tmp_path)
+    assert (scores.classes, scores.pixel_accuracy) == (("road", "sky"), 1)

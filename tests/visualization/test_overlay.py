@@ -32,3 +32,10 @@ def test_colours_never_repeat():
     assert len(set(first)) == 4096
     assert set(palette(5, taken=first[:10])).isdisjoint(first[:10])
     assert len(set(class_colors(["sky", "Sky", "a", "b"], [None, None, RED, RED]))) == 4
+
+
+@pytest.mark.parametrize("size", [(100, 40_000), (20_000, 100), (2, 70_000)])
+def test_the_legend_of_a_long_strip_is_small(size):
+    overlay = draw_overlay(np.zeros(size, np.uint8), np.zeros(size, np.int16), CLASSES, COLORS)
+    assert overlay.height <= size[0] + 50
+    assert overlay.width <= min(max(size[1], 300), 65_500)
