@@ -1,10 +1,9 @@
 """TIFF images and masks, read a strip of rows at a time, so that they may be of any size."""
 
 import io
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from pyscene.data.limits import MAX_PIXELS, MAX_SIDE
 from pyscene.data.rgb import Stretch, is_opacity, sampling_step
 from pyscene.data.tiffs import (
     MAX_BANDS,
+    PALETTE,
+    WHITE_IS_ZERO,
     Page,
     is_tiff,
     list_pages,
@@ -32,8 +33,7 @@ TOO_LARGE = (
     f"is over the limit of {MAX_PIXELS // 10**6} megapixels; only a TIFF may be larger, when "
     "`pyscene label` makes its mask with a fixed-scale model (see `pyscene fit --scale`)"
 )
-_WHITE_IS_ZERO, _PALETTE = 0, 3  # photometric interpretations
-_PRINT_FORMATS = (5, 8, 9, 10)  # CMYK and three kinds of Lab
+_PRINT_FORMATS = (5, 8, 9, 10)  # the photometric interpretations of CMYK and three kinds of Lab
 _RGB = ("red", "green", "blue")
 _SIDECARS = (".tif.aux.xml", ".tif.msk", ".tfw", ".tifw", ".wld")
 
@@ -51,7 +51,8 @@ def check_page(page: int | None, count: int, name: str) -> int:
     if page is None and count > 1:
         raise InputError(
             f"{name}: is a stack of {count} pages, where one picture is needed; "
-            "`pyscene label` makes a mask for each page, and read_bands takes page="
+            "`pyscene label` takes stacks, and so does a dataset with a mask for each page. If the "
+            "pages are bands, save them as channels (in tifffile, planarconfig='separate')"
         )
     if not 0 <= (page or 0) < count:
         raise InputError(f"{name}: has no page {page}; its pages run from 0 to {count - 1}")
@@ -67,7 +68,9 @@ def decoding(name: str) -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{name}: {TOO_LARGE}") from error
-    except (OSError, EOFError, SyntaxError, ValueError, TypeError, LookupError, struct.error) as e:
+    except MemoryError:
+        raise
+    except Exception as e:  # decoders fail in every way on a damaged file
         raise InputError(f"{name}: the image is damaged or cut off ({e.__cause__ or e})") from e
 
 
@@ -78,7 +81,7 @@ def open_raster(
     """Open a TIFF file. A stack needs a `page`, from 0."""
     with ExitStack() as stack:
         with decoding(name):
-            raster = Raster(stack, *_with_sidecars(source), name, page)
+            raster = Raster(stack, *_with_sidecars(source, page), name, page)
         yield raster
 
 
@@ -103,15 +106,18 @@ class Raster:
         name: str,
         page: int | None,
     ) -> None:
-        pages = list_pages(source)
+        pages = list_pages(source, keep=bool(page))
         self.name, self.pages, self._source = name, len(pages), source
         self._number = check_page(page, len(pages), name)
         self.page: Page = pages[self._number]
         if len(self.page.directories) > MAX_BANDS:
-            raise InputError(f"{name}: has over the limit of {MAX_BANDS} bands")
-        is_simple = len(pages) == 1 and len(self.page.directories) == 1
+            raise InputError(
+                f"{name}: {len(self.page.directories)} channels is over the limit of {MAX_BANDS}; "
+                "if they are slices or frames, mark them so (in ImageJ, under Image > Properties)"
+            )
+        is_simple = len(pages) == 1 and self.page.directories == (0,)
         self._datasets = [
-            stack.enter_context(open_tiff(source, directory=0 if is_simple else offset))
+            stack.enter_context(open_tiff(source, directory=offset))
             for offset in self.page.directories
         ]
         first = self._datasets[0]
@@ -122,7 +128,7 @@ class Raster:
             self._roles = [role.name for role in header.colorinterp] * len(self._datasets)
             self._names = self.page.names or tuple(text or "" for text in header.descriptions)
             self.palette = None
-            if self._roles[0] == "palette" and self.page.photometric == _PALETTE:
+            if self._roles[0] == "palette" and self.page.photometric == PALETTE:
                 self.palette = np.array(list(header.colormap(1).values()), np.uint8)[:, :3]
         if "complex" in first.dtypes[0]:
             raise InputError(f"{name}: holds complex numbers; save their amplitude")
@@ -168,7 +174,7 @@ class Raster:
             values = self.palette[values[..., 0]]
         elif values.dtype.kind == "u" and self.is_plain:
             white = (1 << self.page.bits) - 1
-            if self.page.photometric == _WHITE_IS_ZERO and len(self._datasets) == 1:
+            if self.page.photometric == WHITE_IS_ZERO and len(self._datasets) == 1:
                 values = white - values
             if self.page.bits < 8:
                 values = values * np.uint8(255 // white)
@@ -223,9 +229,11 @@ class Raster:
         """GDAL and tifffile mark any fourth band as alpha by default, so its values decide."""
         if "alpha" not in self._roles or len(self._datasets) > 1:
             return None
-        band, height = self._roles.index("alpha"), self.shape[0]
-        rows = range(0, height, -(-height // 32))
-        values = np.stack([self._stored(row, row + 1)[0, :, band] for row in rows])
+        band, parts = self._roles.index("alpha"), list(strips(self.shape[0], 64))
+        step = sampling_step(self.shape)  # a large map is not read twice
+        values = np.vstack(
+            [self._stored(*rows)[::step, ::step, band].copy() for rows in parts[::step]]
+        )
         return band if self.page.is_premultiplied or is_opacity(values) else None
 
     @cached_property
@@ -301,7 +309,9 @@ def without_data(pixels: np.ndarray) -> np.ndarray:
     return np.asarray(np.ma.getmaskarray(pixels).all(2))
 
 
-def _with_sidecars(source: File | Path | bytes) -> tuple[Path | bytes, dict[str, bytes]]:
+def _with_sidecars(
+    source: File | Path | bytes, page: int | None
+) -> tuple[Path | bytes, dict[str, bytes]]:
     """A file's path or content, and the sidecars that GDAL is not to find by itself."""
     if isinstance(source, bytes):
         return source, {}
@@ -312,11 +322,17 @@ def _with_sidecars(source: File | Path | bytes) -> tuple[Path | bytes, dict[str,
     archive, info = file.member
     stem, _, ending = info.filename.rpartition(".")
     names = {suffix: stem + suffix.replace(".tif.", f".{ending}.") for suffix in _SIDECARS}
-    return file.read_bytes(), {
+    return _unpacked(file, info) if page else file.read_bytes(), {
         suffix: File(file.path, file.location, (archive, archive.getinfo(name))).read_bytes()
         for suffix, name in names.items()
         if name in archive.NameToInfo
     }
+
+
+@lru_cache(maxsize=2)
+def _unpacked(file: File, _member: object) -> bytes:
+    """A zipped stack and its masks are opened once for each page, but unpacked only once."""
+    return file.read_bytes()
 
 
 def _lossy_codec(dataset: Any) -> str:

@@ -46,7 +46,7 @@ def sampling_step(shape: Sequence[int]) -> int:
 def is_opacity(values: np.ndarray) -> bool:
     """Whether a band is alpha, which is mostly clear or opaque, and not a measurement."""
     shown = values[values != 0]
-    return bool(2 * np.isin(shown, _OPAQUE).sum() >= shown.size or np.ptp(values) == 0)
+    return bool(2 * np.isin(shown, _OPAQUE).sum() >= shown.size)
 
 
 class Stretch(NamedTuple):

@@ -1,11 +1,13 @@
 """Open TIFF files: their pixels through GDAL, and the meaning of their pages through tifffile."""
 
 import io
+import logging
 import os
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,19 +17,21 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from pyscene.errors import InputError
-
 MAX_BANDS = 32
+WHITE_IS_ZERO, RGB, PALETTE = 0, 2, 3  # photometric interpretations
 _CACHE_BYTES = 128 << 20  # GDAL's own cache is a twentieth of the machine's memory
 _OPENING = threading.Lock()  # warning filters are global
 # In vendors' formats, such as those of slide scanners, later series are labels and previews.
 _GENERAL_FORMATS = ("generic", "uniform", "shaped", "ome")
+# tifffile complains of ordinary files, such as those with GDAL's usual nodata value for floats.
+_QUIET = ContextVar("quiet", default=False)
+logging.getLogger("tifffile").addFilter(lambda _: not _QUIET.get())
 
 
 class Page(NamedTuple):
     """One picture of a TIFF file. Microscopes give each of its channels a directory of its own."""
 
-    directories: tuple[int, ...]  # offsets in the file
+    directories: tuple[int, ...]  # offsets in the file, or 0 for the first
     names: tuple[str, ...]  # of those channels
     photometric: int
     bits: int
@@ -100,15 +104,15 @@ def _place(path: Path) -> dict[str, Any]:
     return {"fp": quote(bytes(path)), "opener": opener}
 
 
-def list_pages(source: Path | bytes) -> list[Page]:
-    """The pictures of a file. Overviews, thumbnails and masks are none."""
-    if isinstance(source, bytes):
+def list_pages(source: Path | bytes, keep: bool = False) -> list[Page]:
+    """The pictures of a file. Overviews, thumbnails and masks are none.
+
+    `keep` remembers them, so that a stack is not scanned again for each of its pages.
+    """
+    if not keep:
         return _pages_in(source)
-    status = source.stat()
-    # A stack is opened once for each page, and must not be scanned each time.
-    if status.st_size > 1 << 20:
-        return _cached_pages(source, status.st_ino, status.st_size, status.st_ctime_ns)
-    return _pages_in(source)
+    status = None if isinstance(source, bytes) else source.stat()
+    return _kept_pages(source, status and (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 def read_array(source: Path | bytes, page: Page) -> np.ndarray:
@@ -116,33 +120,53 @@ def read_array(source: Path | bytes, page: Page) -> np.ndarray:
     with _tiff_file(source) as tiff:
         series = tiff.series[0]
         array = series.asarray(out="memmap" if isinstance(source, Path) else None)[page.place]
-        if "C" in series.axes:
+        if slice(None) in (page.place or ()):
             array = np.moveaxis(array, 0, -1)
         return np.array(array, array.dtype.newbyteorder("="), ndmin=2)
 
 
-def _tiff_file(source: Path | bytes) -> Any:
+@contextmanager
+def _tiff_file(source: Path | bytes) -> Iterator[Any]:
     from tifffile import TiffFile
 
-    return TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source, _multifile=False)
+    stream, token = io.BytesIO(source) if isinstance(source, bytes) else source, _QUIET.set(True)
+    try:
+        with TiffFile(stream, _multifile=False) as tiff:  # an OME file may name others
+            yield tiff
+    finally:
+        _QUIET.reset(token)
 
 
-@lru_cache(maxsize=8)
-def _cached_pages(path: Path, *_version: int) -> list[Page]:
-    return _pages_in(path)
+@lru_cache(maxsize=2)
+def _kept_pages(source: Path | bytes, _version: object) -> list[Page]:
+    return _pages_in(source)
 
 
 def _pages_in(source: Path | bytes) -> list[Page]:
     with _tiff_file(source) as tiff:
-        first, *others = tiff.series
-        kept = [first, *(s for s in others if first.kind in _GENERAL_FORMATS)]
-        kept = [s for s in kept if not (s.keyframe.is_reduced or s.keyframe.is_mask)] or [first]
-        pages = [page for series in kept for page in _pages_of(series, _channel_names(tiff))]
+        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        if any(tiff.filehandle.read(tiff.tiff.offsetsize)) and not tiff.is_ndpi:
+            raise OSError("its last pages are missing")
+        first, start = tiff.series[0], tiff.pages.first.offset
+        found = tiff.series if first.kind in _GENERAL_FORMATS else [first]
+        kept = [series for series in found if not _is_preview(series.keyframe, first.keyframe)]
+        names = _channel_names(tiff)
+        pages = [page for series in kept or [first] for page in _pages_of(series, names)]
     if first.kind == "generic":  # tifffile groups these by size
         pages.sort(key=lambda page: page.directories)
     if not pages:
-        raise InputError("holds no picture")
-    return pages
+        raise OSError("it holds no picture")
+    return [
+        page._replace(directories=tuple(offset * (offset != start) for offset in page.directories))
+        for page in pages
+    ]
+
+
+def _is_preview(page: Any, first: Any) -> bool:
+    """Some writers do not mark a thumbnail, which is a far smaller page of the same proportions."""
+    factor = page.imagewidth / first.imagewidth
+    is_thumbnail = factor <= 0.5 and abs(page.imagelength - factor * first.imagelength) <= 1
+    return bool(page.is_reduced or page.is_mask or is_thumbnail)
 
 
 def _pages_of(series: Any, names: tuple[str, ...]) -> list[Page]:
@@ -153,6 +177,8 @@ def _pages_of(series: Any, names: tuple[str, ...]) -> list[Page]:
     if series.axes == "QYX" and shape[2] < min(*shape[:2], MAX_BANDS + 1):
         return [page._replace(place=())]
     axes = series.axes[: len(shape) - len(key.shape)]
+    if key.photometric == RGB:  # pages in colour are pictures, whatever their axis is called
+        axes = axes.replace("C", "Q")
     if series.is_truncated:  # as ImageJ writes over 4 GB: one directory for all pages
         counts = [1 if axis == "C" else size for axis, size in zip(axes, shape, strict=False)]
         return [

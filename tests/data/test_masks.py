@@ -525,15 +525,17 @@ def test_true_is_the_foreground_in_a_tiff_of_booleans(tmp_path):
 
 
 def test_a_label_raster_is_put_on_the_grid_of_its_image(tmp_path):
-    grid = rasterio.Affine(0.3, 0, 5e5, 0, -0.3, 54e5)
-    with_map(tmp_path, bands(0, 1, 2), transform=grid * grid.translation(12, 0))
+    def grid(east=0, north=0, size=0.3):
+        return rasterio.Affine(size, 0, 5e5 + east, 0, -size, 54e5 + north)
+
+    with_map(tmp_path, bands(0, 1, 2), transform=grid(east=3.6))
     np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, bands(-1, 0, 1, dtype=int))
-    with_map(tmp_path, bands(0, 1, 2)[::2, ::2], transform=grid * grid.scale(2))
+    with_map(tmp_path, bands(0, 1, 2)[::2, ::2], transform=grid(size=0.6))
     np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, bands(0, 1, 2))
     # The same zone, with the false northing of the southern hemisphere.
-    with_map(tmp_path, BLOB, transform=grid.translation(0, 1e7) * grid, crs="EPSG:32733")
+    with_map(tmp_path, BLOB, transform=grid(north=1e7), crs="EPSG:32733")
     np.testing.assert_array_equal(open_dataset(tmp_path)[0].labels, BLOB > 0)
-    with_map(tmp_path, BLOB, transform=grid * grid.translation(99, 0))
+    with_map(tmp_path, BLOB, transform=grid(east=30))
     with pytest.raises(InputError, match=r"masks/0\.tif: .* covers no part of .*images/0\.tif"):
         open_dataset(tmp_path)[0]
 
@@ -566,3 +568,21 @@ def test_a_stack_with_a_stack_of_masks_is_a_sample_for_each_page(tmp_path):
     tifffile.imwrite(tmp_path / "masks/a.tif", BLOB)
     with pytest.raises(InputError, match=r"images/a\.tif: is a stack of 5 pages"):
         open_dataset(tmp_path)[0]
+
+
+def test_a_palette_in_another_order_than_the_table_goes_by_colour(tmp_path):
+    mask = bands(0, 1, 2)
+    mask[0, 0] = 3
+    with_masks(tmp_path, paletted(mask, [BLUE, RED, GREEN, (9, 9, 9)]), table=COLOR_TABLE)
+    assert band_names(open_dataset(tmp_path)) == ["pool", "roof", "lawn"]
+
+
+def test_soft_colours_that_were_reduced_to_a_palette(tmp_path):
+    share = soft(BLOB)[..., None] / 255
+    mask = Image.fromarray(np.rint(share * RED + (1 - share) * GREEN).astype(np.uint8))
+    assert open_dataset(with_masks(tmp_path, mask.quantize())).colors == (GREEN, RED)
+
+
+def test_a_translucent_layer_in_a_tiff(tmp_path):
+    with_masks(tmp_path, bands((0, 0, 0, 0), (*RED, 128), (*BLUE, 128)), suffix="tif")
+    assert band_names(open_dataset(tmp_path)) == ["background", "#c81414", "#1414c8"]

@@ -239,3 +239,25 @@ def test_sidecars_that_name_a_url_are_not_followed(tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
         server.shutdown()
     assert (requests, done.stdout.split()) == ([], ["0"] * 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"compression": "zlib"}])
+def test_a_stack_that_is_cut_off_is_no_shorter_stack(tmp_path, options):
+    tifffile.imwrite(path := tmp_path / "a.tif", BANDS.transpose(2, 0, 1), **options)
+    path.write_bytes(path.read_bytes()[:12_000])
+    with pytest.raises(InputError, match=r"a\.tif: the image is damaged or cut off"):
+        count_pages(path)
+
+
+def test_the_usual_nodata_of_floats_logs_nothing(tmp_path, caplog):
+    lowest = float(np.finfo("f4").min)
+    path = write_map(tmp_path / "a.tif", np.array([[[lowest], [1]]], "f4"), nodata=lowest)
+    assert (read_bands(path).tolist(), caplog.text) == ([[[None], [1]]], "")
+
+
+@pytest.mark.parametrize(("first", "marked"), [(True, 1), (False, 1), (False, 0)])
+def test_a_thumbnail_is_no_page(tmp_path, first, marked):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for pixels, flag in [(PHOTO, 0), (PHOTO[::5, ::5], marked)][:: -1 if first else 1]:
+            file.write(pixels, subfiletype=flag, metadata=None)
+    np.testing.assert_array_equal(read_bands(tmp_path / "a.tif"), PHOTO)

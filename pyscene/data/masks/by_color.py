@@ -58,8 +58,9 @@ def name_colors(
         if isinstance(value, int) and value not in range(256):
             raise InputError(f"these masks hold colours, so --unlabelled takes one, not {value}")
         names[value * GREY if isinstance(value, int) else pack(value)] = IGNORE
-    # A table's thin strokes must be listed too, unless there are too many colours to tell.
-    chosen = chosen_colors(counts, names) if table and len(counts.solid) <= 256 else counts.solid
+    # A table must list thin strokes too. Smoothing would have left many more colours.
+    is_crisp = table and len(counts.counts.keys() - names.keys()) <= 8
+    chosen = chosen_colors(counts, names) if is_crisp else counts.solid
     unnamed = {value for value in chosen if value < CLEAR}
     return names, counts.counts.keys() - names.keys() - unnamed
 

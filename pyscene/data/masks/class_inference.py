@@ -92,6 +92,9 @@ def _goes_by_color(stats: MaskStatistics, table: Table | None) -> bool:
     """Palette and grey masks hold ids, unless a colour table accounts for their colours."""
     if "colour" in stats.kinds:
         return True
+    if not table and "palette" in stats.kinds:  # quantised from colours with soft edges?
+        solid = len(stats.colors.solid)
+        return solid > 1 and len(stats.colors.counts) - solid >= max(8, 2 * solid)
     if not table:
         greys = stats.ids.solid - blended_greys(stats.ids)
         is_painted = not are_counted(greys) and max(greys) <= 255
@@ -101,7 +104,9 @@ def _goes_by_color(stats: MaskStatistics, table: Table | None) -> bool:
     strays = stats.colors.counts.keys() - {0, VOC_VOID, NODATA, *map(pack, table.colors)}
     if "palette" in stats.kinds:  # colours decide only where the indices cannot be trusted
         listed = {i if row.id is None else row.id: row.color for i, row in enumerate(table.rows)}
-        reordered = any(i != 255 and listed.get(i) != c for i, c in stats.palette.items())
-        return not strays and (reordered or bool(stats.renumbered))
+        moved = {c for i, c in stats.palette.items() if i != 255 and listed.get(i) != c}
+        if not moved.isdisjoint(table.colors):
+            return True
+        return not strays and bool(moved or stats.renumbered)
     are_blends = strays.isdisjoint(stats.colors.solid) and max(strays, default=0) > SMALL_ID * GREY
     return not strays or (are_blends and len(stats.colors.solid) > 1)

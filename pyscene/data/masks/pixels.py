@@ -13,6 +13,7 @@ from pyscene.data.colors import Color, pack
 from pyscene.data.names import IGNORE
 from pyscene.data.rasters import check_size, decoding, masked, open_raster, upright
 from pyscene.data.tables import Row, Table
+from pyscene.data.tiffs import RGB
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
@@ -100,6 +101,8 @@ def _from_tiff(file: File, page: int | None, how: Decoding) -> tuple[Mask, str]:
         if how.keep_zero:
             raster.nodata = tuple(value or None for value in raster.nodata)
         samples, alpha = raster.read_samples(0, raster.shape[0])
+    if samples.shape[2] == 4 and raster.page.photometric == RGB:  # a translucent layer
+        samples, alpha = samples[..., :3], np.ma.getdata(samples)[..., 3]
     if alpha is not None and raster.georeference:
         samples, alpha = masked(samples, np.ma.getmask(samples) | (alpha == 0)[..., None]), None
     values, kind = _values(samples, alpha, file)
