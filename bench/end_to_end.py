@@ -68,9 +68,9 @@ def warm(device: torch.device) -> list[dict[str, str]]:
     small, large = (np.array(photo.resize(size)) for size in [(256, 256), (4000, 3000)])
     planes = torch.tensor(small, device=device).permute(2, 0, 1)
     images = [planes.roll(4 * shift, dims=2) for shift in range(LIST)]
-    encoder = model._labeller(model.device).encoder
+    segmenter = model.segmenter()
 
-    forward = median(lambda: encoder.network.classifier(encoder(planes[None])[0]))
+    forward = median(lambda: segmenter.encode(planes[None]))
     one = median(lambda: model.label(planes))
     many = median(lambda: model.label(images)) / LIST
     with PeakMemory(device) as peak:

@@ -1,4 +1,4 @@
-"""Give every pixel of a photo a class.
+"""Few-shot semantic segmentation: a few masks in, thousands out.
 
 The public names are listed in ``__init__.pyi``. Each is imported on first use, so that reading a
 dataset or asking the command line for help does not wait for torch.

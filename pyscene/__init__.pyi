@@ -7,9 +7,10 @@ from .data import open_dataset as open_dataset
 from .errors import InputError as InputError
 from .evaluation import Scores as Scores
 from .evaluation import evaluate as evaluate
-from .model import Explanation as Explanation
-from .model import Model as Model
-from .model import Result as Result
-from .model import label as label
-from .model import load as load
+from .inference import Explanation as Explanation
+from .inference import Features as Features
+from .inference import Model as Model
+from .inference import Result as Result
+from .inference import label as label
+from .inference import load as load
 from .training import fit as fit

@@ -4,6 +4,14 @@ import pyscene
 from tests.scenes import LANDSCAPE, QUICK, landscapes, save_backbone
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache, but for the downloaded backbone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSCENE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def model_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "landscapes.safetensors"
@@ -45,11 +53,11 @@ def pretrained(pretrained_file):
 @pytest.fixture(scope="session")
 def dinov2():
     """Skips where the default backbone is neither cached nor within reach."""
-    from pyscene.backbones import Backbone
-    from pyscene.training import PRESETS
+    from pyscene.backbones import PretrainedBackbone
+    from pyscene.catalog import DEFAULT_BACKBONE
 
     try:
-        Backbone(PRESETS["dinov2"].settings.architecture["backbone"])
+        PretrainedBackbone.named(DEFAULT_BACKBONE)
     except pyscene.InputError as error:
         if not isinstance(error.__cause__, OSError):
             raise

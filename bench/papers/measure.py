@@ -12,8 +12,9 @@ from bench.datasets import splits
 from bench.machine import device_name
 from bench.papers.runs import Options, Run
 from pyscene.evaluation import Confusion
-from pyscene.model.settings import VOTE_SETTINGS
-from pyscene.training.checkpoint import Checkpoint
+from pyscene.model.config import VOTE_SETTINGS
+from pyscene.training.cache import FeatureCache
+from pyscene.training.trainer import saved_state
 
 BELIEFS = {"local": 0.0, "global": 1.0, "joined": 0.5}
 RETRIEVED = (1, 5, 10)
@@ -36,13 +37,15 @@ def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any
         scores[variant] = _scores(
             model.with_settings(**changes) if vote_only else fit(changes), test
         )
-    marks = Checkpoint(checkpoint).marks.values()
+    cache = FeatureCache(checkpoint)
+    stages = {name[len("stage ") : -2] for name in cache.names() if name.startswith("stage ")}
+    states = [saved_state(cache, stage) for stage in stages]
     return {
         "options": run.options,
         "hardware": device_name(model.device),
         "threads": torch.get_num_threads(),
-        "steps": sum(mark.step for mark in marks),
-        "cpu_seconds": round(sum(mark.cpu_seconds for mark in marks)),
+        "steps": sum(int(state["step"]) for state in states),
+        "cpu_seconds": round(sum(float(state["cpu_seconds"]) for state in states)),
         "weights": model.weights,
         "scores": scores,
         "retrieval": _retrieval(model, train, test) if run.retrieval else None,

@@ -2,13 +2,11 @@
 
 import argparse
 import json
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from bench.datasets import DATASETS, FILES
 from bench.pretrained import accuracy, growing, speed
-from bench.pretrained.cache import cached_features
 from bench.pretrained.study import Study
 from bench.pretrained.tables import TABLES, plot
 from bench.report import fill_in, markdown
@@ -58,8 +56,7 @@ def main() -> None:
             else DATASETS
         ):
             study = Study(dataset, arguments.data, arguments.work, arguments.validation)
-            with nullcontext() if name in TIMED else cached_features(arguments.work / "features"):
-                text = json.dumps((SCORED | TIMED)[name](study))
+            text = json.dumps((SCORED | TIMED)[name](study))
             print(f"{name}, {dataset}: {text}", flush=True)
             if arguments.publish:
                 with atomic_write(PUBLISHED / f"{name}-{dataset}.json") as temporary:

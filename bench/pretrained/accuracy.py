@@ -21,7 +21,7 @@ def curves(study: Study) -> dict[str, Any]:
     for size in SIZES:
         for draw in DRAWS:
             model = study.fit(train := study.drawn(draw, size))
-            baselines = baselines or Baselines(model, validation)
+            baselines = baselines or Baselines(model, validation, study)
             scores = study.score(model) | baselines.scores(train, train, test)
             found.setdefault(str(size), []).append(scores)
     return found
@@ -32,7 +32,7 @@ def whole(study: Study) -> dict[str, Any]:
     (train, test), (tune, validation) = study.data, study.tuning
     model = study.fit(train)
     model.save(study.work / f"{study.dataset}-dinov2.safetensors")
-    scores = study.score(model) | Baselines(model, validation).scores(train, tune, test)
+    scores = study.score(model) | Baselines(model, validation, study).scores(train, tune, test)
     variants = {"bilinear": model.with_settings(edges=0), "guided": model}
     edges = {name: boundaries(variant, test) for name, variant in variants.items()}
     return {"images": len(model.fingerprints), "scores": scores, "edges": edges}

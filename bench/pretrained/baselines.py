@@ -13,11 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pyscene
-from bench.pretrained.study import percentages
+from bench.pretrained.study import Study, percentages
 from pyscene.data import Sample
 from pyscene.evaluation import Confusion
+from pyscene.inference.inputs import as_photo, extract
+from pyscene.inference.strategies import Strategy
 from pyscene.model.memory import cell_labels
-from pyscene.model.views import views_of
 from pyscene.ops.upsampling import upsample_argmax
 
 TRAINING_CELLS, KEYS, TUNING_CELLS = 500_000, 100_000, 60_000
@@ -33,9 +34,9 @@ Classify = Callable[[Tensor], Tensor]
 
 
 class Baselines:
-    def __init__(self, model: pyscene.Model, validation: pyscene.Dataset) -> None:
+    def __init__(self, model: pyscene.Model, validation: pyscene.Dataset, study: Study) -> None:
         """``model`` lends its backbone and its working scale."""
-        self.encoder, self.settings = model._contents.encoder, model.settings
+        self.state, self.backbone, self.study = model.state, model.segmenter().backbone, study
         self.num_classes = len(validation.classes)
         self.validation = self.cells(validation, TUNING_CELLS)
 
@@ -70,9 +71,13 @@ class Baselines:
 
     def grids(self, data: Iterable[Sample]) -> Iterator[tuple[Sample, Tensor, Tensor]]:
         for sample in data:
-            for view in views_of(sample, self.settings, self.encoder):
-                last = self.encoder.backbone(view.image[None], self.encoder.layers)[0, :, :, -1]
-                yield sample, last.float(), cell_labels(view.mask, self.encoder.cell)
+            photo = as_photo(self.study.kept(sample.image), self.state.scaling)
+            for view in Strategy.of(self.state.settings, self.backbone).views(
+                photo.pixels, sample.labels, 1
+            ):
+                features = extract(self.backbone, view.image[None], [photo.maps])
+                last = features[0, -self.backbone.channels[-1] :].permute(1, 2, 0)
+                yield sample, last.float(), cell_labels(view.mask, self.backbone.cell)
 
     def cells(self, data: pyscene.Dataset, limit: int) -> tuple[Tensor, Tensor]:
         """Labelled cells, at most ``limit`` of them, drawn evenly."""

@@ -1,33 +1,29 @@
 """Keep the backbone's features on disk, since the studies show it the same images many times."""
 
-from contextlib import AbstractContextManager
+import hashlib
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
-from pyscene.backbones import Backbone
-from pyscene.data import fingerprint
 from pyscene.files import atomic_write
 
 
-def cached_features(folder: Path) -> AbstractContextManager[Any]:
-    """Results stay the same to the bit. An image takes about 3 MB."""
-    compute = Backbone.__call__
+class DiskMaps(dict[str, Tensor]):
+    """The ``maps`` of any number of ``pyscene.Features``. An image takes about 3 MB."""
 
-    def features(backbone: Backbone, image: Tensor, layers: list[int]) -> Tensor:
-        name = "-".join(map(str, [fingerprint(image.cpu().numpy()), *layers]))
-        if (path := folder / backbone.weights / name).exists():
-            return safetensors.torch.load(path.read_bytes())["features"].to(image.device)
-        found = compute(backbone, image, layers).contiguous()
-        with atomic_write(path) as temporary:
-            safetensors.torch.save_file({"features": found}, temporary)
-        return found
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
-    def call(backbone: Backbone, images: Tensor, layers: list[int]) -> Tensor:
-        return torch.cat([features(backbone, image, layers) for image in images.split(1)])
+    def get(self, key: str, default: None = None) -> Tensor | None:
+        if not (path := self._path(key)).exists():
+            return default
+        return safetensors.torch.load(path.read_bytes())["features"].permute(0, 3, 1, 2)
 
-    return mock.patch.object(Backbone, "__call__", call)
+    def __setitem__(self, key: str, features: Tensor) -> None:
+        with atomic_write(self._path(key)) as temporary:
+            cells = features.permute(0, 2, 3, 1).contiguous()
+            temporary.write_bytes(safetensors.torch.save({"features": cells}))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / hashlib.sha256(key.encode()).hexdigest()

@@ -31,14 +31,14 @@ def new_classes(study: Study) -> dict[str, Any]:
 
         model = study.fit(base.without([name]))
         rest = test.without([name])  # the others are judged where they are the truth
-        before = pyscene.evaluate(model, rest, progress=False).mean_iou
+        before = study.evaluate(model, rest).mean_iou
         model.add(examples)
-        added = pyscene.evaluate(model, test, progress=False)
+        added = study.evaluate(model, test)
         hidden = [_hiding(entry, label) for entry in base.entries]
         refit = study.fit(replace(base, entries=[*hidden, *examples.entries]))
         found[name] = {
             "added": round(100 * added.per_class[name].iou, 2),
-            "refit": round(100 * pyscene.evaluate(refit, test).per_class[name].iou, 2),
+            "refit": round(100 * study.evaluate(refit, test).per_class[name].iou, 2),
             "others": round(100 * (_without(added, name).mean_iou - before), 2),
         }
     return found
@@ -49,13 +49,13 @@ def suggestions(study: Study) -> dict[str, Any]:
     found: dict[str, Any] = {"start": [], "random": [], "suggested": []}
 
     def score(model: pyscene.Model) -> dict[str, float]:
-        return percentages(pyscene.evaluate(model, test, progress=False))
+        return percentages(study.evaluate(model, test))
 
     for draw in DRAWS:
         order = study.order(draw)
         start, offered = order[:START], order[START : START + POOL]
         model = study.fit(pool.subset(start))
-        images = [pool[index].image for index in offered]
+        images = [study.kept(pool[index].image) for index in offered]
         index_of = {id(image): index for image, index in zip(images, offered, strict=True)}
         picks = [index_of[id(one)] for one in pyscene.suggest(images, model, PICKS, progress=False)]
         chance = [offered[turn * PICKS :][:PICKS] for turn in range(RANDOM_SETS)]

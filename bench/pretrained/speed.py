@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -27,13 +26,13 @@ def speed(study: Study) -> dict[str, Any]:
         pyscene.load("outdoor-dinov2"),
         np.ascontiguousarray(study.data[1][0].image[:213, :213]),
     )
-    device, backbone = model.device, model._contents.encoder.backbone
+    device, backbone = model.device, model.segmenter().backbone
     pixels = torch.randn(1, 3, 448, 448, device=device)
-    plain, ours = AutoModel.from_pretrained(backbone.name).to(device), backbone.on(device)
+    plain, ours = AutoModel.from_pretrained(backbone.source["backbone"]).to(device), pixels.byte()
 
     calls: dict[str, Callable[[], object]] = {
         "plain": lambda: plain(pixels),
-        "forward": lambda: ours(pixels.to(ours.dtype)),
+        "forward": lambda: backbone(ours),
         "label": lambda: model.label(image),
     }
     with torch.no_grad():  # in turns, so that a change in the machine's load falls on all alike
@@ -59,17 +58,19 @@ def small_objects(_: Study) -> dict[str, Any]:
 
 
 def _timed_fit(data: Any, **options: Any) -> tuple[pyscene.Model, dict[str, float]]:
-    forward, spent = Backbone.__call__, []
+    spent = []
 
-    def timed(*arguments: Any) -> torch.Tensor:
-        start = time.perf_counter()
-        features = forward(*arguments)
-        features.flatten()[0].item()  # a GPU has now finished
-        spent.append(time.perf_counter() - start)
-        return features
+    def lap(module: torch.nn.Module, inputs: Any, features: Any = None) -> None:
+        if isinstance(module, Backbone):
+            (inputs[0] if features is None else features).max().item()  # a GPU has now finished
+            spent.append(time.perf_counter() - (0 if features is None else spent.pop()))
 
-    start = time.perf_counter()
-    with mock.patch.object(Backbone, "__call__", timed), PeakMemory(torch.device("cpu")) as peak:
+    hooks, start = torch.nn.modules.module, time.perf_counter()
+    with (
+        hooks.register_module_forward_pre_hook(lap),
+        hooks.register_module_forward_hook(lap),
+        PeakMemory(torch.device("cpu")) as peak,
+    ):
         model = pyscene.fit(data, progress=False, **options)
     return model, {
         "seconds": round(time.perf_counter() - start, 1),

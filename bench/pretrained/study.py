@@ -9,6 +9,7 @@ import numpy as np
 
 import pyscene
 from bench.datasets import splits
+from bench.pretrained.cache import DiskMaps
 from pyscene.data import match_classes
 from pyscene.evaluation import Confusion
 
@@ -42,8 +43,20 @@ class Study:
     def drawn(self, draw: int, count: int) -> pyscene.Dataset:
         return self.tuning[0].subset(self.order(draw)[:count])
 
+    def kept(self, image: np.ndarray) -> pyscene.Features:
+        return pyscene.Features(image, DiskMaps(self.work / "features"))
+
     def fit(self, data: pyscene.Dataset) -> pyscene.Model:
-        return pyscene.fit(data, progress=False, **self.options)
+        samples = [sample._replace(image=self.kept(sample.image)) for sample in data]
+        return pyscene.fit(samples, classes=data.classes, progress=False, **self.options)
+
+    def evaluate(self, model: pyscene.Model, data: pyscene.Dataset) -> pyscene.Scores:
+        """With the classes of ``data``, and then any others that the model has."""
+        confusion = Confusion(list(dict.fromkeys([*data.classes, *model.classes])))
+        ids = np.array(match_classes(model.classes, confusion.classes))
+        for _, image, truth in data:
+            confusion.add(truth, ids[model.label(self.kept(image)).labels])
+        return confusion.scores()
 
     def score(self, model: pyscene.Model) -> dict[str, Any]:
         """Of each belief, and how far the confidence is from the accuracy, in points."""
@@ -52,11 +65,11 @@ class Study:
         confusions = {name: Confusion(test.classes) for name in ("local", "global_", "joined")}
         excess = np.zeros(CONFIDENCE_BINS)
         for sample in test:
-            result = model.label(sample.image)
+            result = model.label(self.kept(sample.image))
             confusions["joined"].add(sample.labels, ids[result.labels])
-            for name in ("local", "global_"):  # their arg max, without classes×H×W floats
-                (window,) = result._sheet.windows(lambda band, name=name: getattr(band, name))
-                confusions[name].add(sample.labels, ids[window.decide()[0].cpu().numpy()])
+            for name in ("local", "global_"):
+                belief = getattr(result, f"{name.rstrip('_')}_belief")
+                confusions[name].add(sample.labels, ids[belief.argmax(axis=0)])
             known = sample.labels >= 0
             confidence, right = (
                 result.confidence[known],

@@ -1,16 +1,14 @@
-"""From an image to a grid of features."""
+"""Backbones: from an image to a grid of features."""
 
 from collections.abc import Callable
 
-from pyscene.backbones.backbone import Backbone
-from pyscene.backbones.base import CELL, Network
-from pyscene.backbones.branches import Branches, Metric
+from pyscene.backbones.base import Backbone
 from pyscene.backbones.context import ContextNetwork
-from pyscene.backbones.encoder import Encoder, Encoding
+from pyscene.backbones.convnet import CELL, ConvNet, Trunk
 from pyscene.backbones.patch import PatchNetwork
-from pyscene.backbones.pretrained import PretrainedEncoder
+from pyscene.backbones.pretrained import PretrainedBackbone
 
-NETWORKS: dict[str, Callable[..., Network]] = {"patch": PatchNetwork, "context": ContextNetwork}
+NETWORKS: dict[str, Callable[..., ConvNet]] = {"patch": PatchNetwork, "context": ContextNetwork}
 """Those that are trained from scratch."""
 PRETRAINED = "pretrained"
 
@@ -19,12 +17,9 @@ __all__ = [
     "NETWORKS",
     "PRETRAINED",
     "Backbone",
-    "Branches",
     "ContextNetwork",
-    "Encoder",
-    "Encoding",
-    "Metric",
-    "Network",
+    "ConvNet",
     "PatchNetwork",
-    "PretrainedEncoder",
+    "PretrainedBackbone",
+    "Trunk",
 ]

@@ -7,12 +7,13 @@ by the learner's first stage alone.
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pyscene.backbones.base import CELL, Layer, Network
+from pyscene.backbones.convnet import CELL, ConvNet, Layer
 from pyscene.errors import InputError
 
 FILTER = 7
@@ -27,7 +28,7 @@ HALO = 21
 class Stages(nn.Module):
     """The three stages, with the same weights on each level of a Laplacian pyramid."""
 
-    def __init__(self, classes: int, widths: Sequence[int], scales: int) -> None:
+    def __init__(self, classes: int, widths: Sequence[int], scales: int, planes: int) -> None:
         """``classes`` is the number of context maps, and 0 for the plain ConvNet."""
         super().__init__()
         first, second, third = widths
@@ -35,12 +36,12 @@ class Stages(nn.Module):
         self.scales = scales
         layer = functools.partial(Layer, size=FILTER, levels=scales)
         self.dependent = nn.Sequential(
-            layer(3, first, pool=True), layer(first, dependent, pool=True)
+            layer(planes, first, pool=True), layer(first, dependent, pool=True)
         )
         self.learner = None
         if classes:
             self.learner = nn.Sequential(
-                layer(3, first, pool=True), nn.Conv2d(first, classes, FILTER), nn.MaxPool2d(2)
+                layer(planes, first, pool=True), nn.Conv2d(first, classes, FILTER), nn.MaxPool2d(2)
             )
         self.third = layer(dependent + classes, third)
 
@@ -48,11 +49,11 @@ class Stages(nn.Module):
         """The levels, finest first, each cut to the same cells and its own ``HALO``."""
         levels = []
         for level in range(self.scales):
-            band = inputs
+            image = inputs
             if level < self.scales - 1:
                 inputs = F.avg_pool2d(inputs, 2)
-                band = band - F.interpolate(inputs, scale_factor=2, mode="bilinear")
-            levels.append(self._cut(band, level))
+                image = image - F.interpolate(inputs, scale_factor=2, mode="bilinear")
+            levels.append(self._cut(image, level))
         return levels
 
     def true_contexts(self, labels: Tensor) -> list[Tensor]:
@@ -70,18 +71,20 @@ class Stages(nn.Module):
         # The finest level has four outputs to a cell. We compute one, moved to the cell's centre.
         return F.pad(plane, [-spare - (0 if level else CONTEXT_STRIDE // 2)] * 4)
 
-    def contexts(self, bands: Sequence[Tensor]) -> list[Tensor]:
+    def contexts(self, images: Sequence[Tensor]) -> list[Tensor]:
         """For each level, the learner's class probabilities, ``CONTEXT_STRIDE`` pixels apart."""
         if self.learner is None:
             return []
         first, second, pool = self.learner
-        return [pool(second(first(band, level))).softmax(dim=1) for level, band in enumerate(bands)]
+        return [
+            pool(second(first(image, level))).softmax(dim=1) for level, image in enumerate(images)
+        ]
 
-    def features(self, bands: Sequence[Tensor], contexts: Sequence[Tensor]) -> Tensor:
+    def features(self, images: Sequence[Tensor], contexts: Sequence[Tensor]) -> Tensor:
         first, second = self.dependent
         grids = []
-        for level, band in enumerate(bands):
-            maps = second(first(band, level), level)
+        for level, image in enumerate(images):
+            maps = second(first(image, level), level)
             if contexts:
                 maps = torch.cat([maps, contexts[level].to(maps.dtype)], dim=1)
             if level == 0:
@@ -92,11 +95,11 @@ class Stages(nn.Module):
         return torch.cat(grids, dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        bands = self.pyramid(inputs)
-        return self.features(bands, self.contexts(bands))
+        images = self.pyramid(inputs)
+        return self.features(images, self.contexts(images))
 
 
-class ContextNetwork(Network):
+class ContextNetwork(ConvNet):
     """``Stages`` and a predictor with one hidden layer, whose units are the features."""
 
     def __init__(
@@ -106,17 +109,18 @@ class ContextNetwork(Network):
         scales: int = 1,
         widths: Sequence[int] = (16, 64, 256),
         features: int = 64,
-        tiled: bool = False,
+        planes: int = 3,
+        **options: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**options)
         if scales not in (1, 2, 3):
             raise InputError(f"The pyramid has 1, 2 or 3 scales, not {scales}.")
-        stages = Stages(num_classes if context else 0, widths, scales)
+        stages = Stages(num_classes if context else 0, widths, scales, planes)
         self.layers = nn.Sequential(stages, Layer(scales * widths[-1], features, 1))
         self.classifier = nn.Conv2d(features, num_classes, 1)
         self.margin = 2 * HALO * 2 ** (scales - 1)
         self.multiple = max(CELL, CONTEXT_STRIDE * 2 ** (scales - 1))
-        self.tunable, self.tiled = 1, tiled
+        self.tunable = 1
 
     def context_maps(self, images: Tensor) -> Tensor:
         """The learner's probabilities for each 4×4 square of the images."""

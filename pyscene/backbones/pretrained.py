@@ -1,104 +1,139 @@
-"""The two branches on a frozen backbone: a small head, and a linear metric."""
+"""A frozen pretrained network, through transformers' backbone interface."""
 
 import copy
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from pyscene import ops
-from pyscene.backbones.backbone import Backbone
-from pyscene.backbones.encoder import Encoder, Encoding
+from pyscene.backbones import hub
+from pyscene.backbones.base import Backbone
+from pyscene.devices import fast_type
 
-DEPTHS = {1 / 4: 0.4, 2 / 3: 0.5, 5 / 6: 0.5, 1: 1.0}
-"""The layers that we read, as shares of the depth, and the spread that each one's features get.
-
-Early layers know colour and edges. With few images they overfit, so they count for less.
-"""
-SCENE_SIZE = 32
-"""How many of the metric's dimensions, the first ones, go into an image's descriptor."""
-TEXTURE, MEANING = 2.3, 1.7
-"""The lengths of the first and the last layer's features among a cell's affinity."""
-TINT, REACH = 60.0, 6.0
-"""The differences in colour, of 255, and in place, in cells, that count as 1 among them."""
+MAX_CELL = 16
+QUERIES_AT_ONCE = 2048
+SOURCE = ("backbone", "revision", "weights", "mean", "std", "depths")
 
 
-class Head(nn.Module):
-    """A linear classifier, which few images can train, beside a hidden layer for when there are
-    many."""
+class PretrainedBackbone(Backbone):
+    """Some layers of a vision transformer or a ConvNet, each normalised, on one grid.
 
-    def __init__(self, features: int, hidden: int, num_classes: int) -> None:
+    Planes after the third are further spectral bands. Their cell means join the features.
+
+    Attributes:
+        source: The keys of ``SOURCE``, from which ``load`` makes it again.
+    """
+
+    def __init__(self, network: Any, source: dict[str, Any]) -> None:
         super().__init__()
-        self.direct = nn.Linear(features, num_classes)
-        self.hidden = nn.Linear(features, hidden)
-        self.output = nn.Linear(hidden, num_classes, bias=False)
-        nn.init.zeros_(self.direct.weight)
-        nn.init.zeros_(self.output.weight)
+        self.network, self.source = network, source
+        self.mean, self.std, depth = source["mean"], source["std"], len(network.stage_names) - 1
+        self.layers = [math.ceil(share * depth) for share in source["depths"]]
+        self.channels = [network.num_features[layer] for layer in self.layers]
+        if _is_isotropic(network):
+            self.strides = [network.config.patch_size] * len(self.layers)
+            _use_our_attention(network)
+        else:
+            maps = network(next(network.parameters()).new_zeros(1, 3, 224, 224)).feature_maps
+            self.strides = [224 // maps[layer - 1].shape[-1] for layer in self.layers]
+        self.cell = max([min(self.strides), *(s for s in self.strides if s <= MAX_CELL)])
+        self._copies: dict[torch.device, Backbone] = {}
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.direct(features) + self.output(F.gelu(self.hidden(features)))
+    @classmethod
+    def named(cls, name: str, depths: Sequence[float] = ()) -> "PretrainedBackbone":
+        """From a hub name or a folder. ``depths`` are the layers to read, as shares of all."""
+        network, source = hub.load_new(name)
+        usual = (1 / 4, 2 / 3, 5 / 6, 1) if _is_isotropic(network) else (1 / 4, 2 / 4, 3 / 4, 1)
+        return cls(network, source | {"depths": list(depths or usual)})
+
+    @classmethod
+    def load(cls, architecture: dict[str, Any]) -> "PretrainedBackbone":
+        """From a model's settings."""
+        source = {key: architecture[key] for key in SOURCE}
+        return cls(hub.load_fitted(*(source[key] for key in SOURCE[:3])), source)
+
+    @property
+    def identity(self) -> str:
+        return str([self.source["weights"], *self.layers, *self.mean, *self.std])
+
+    def on(self, device: torch.device) -> Backbone:
+        if device not in self._copies:
+            self._copies[device] = copy.deepcopy(self).to(device, fast_type(device))
+        return self._copies[device]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PretrainedBackbone":
+        return PretrainedBackbone(copy.deepcopy(self.network, memo), self.source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, since transformers attaches hooks that cannot be pickled."""
+        return _unpickle, (self.source, self.network.device, self.network.dtype)
+
+    def forward(self, images: Tensor) -> Tensor:
+        planes = [(images[:, c] / 255 - self.mean[c]) / self.std[c] for c in range(3)]
+        pixels = torch.stack(planes, dim=1).to(self.network.dtype)
+        grid = images.shape[2] // self.cell, images.shape[3] // self.cell
+        # One image fills a CPU, and then its bits do not depend on what it is batched with.
+        with torch.autocast(images.device.type, enabled=False):
+            parts = [
+                self._layers(part, grid)
+                for part in (pixels.split(1) if images.is_cpu else [pixels])
+            ]
+        features = (parts[0] if len(parts) == 1 else torch.cat(parts)).permute(0, 3, 1, 2)
+        if images.shape[1] > 3:
+            bands = F.avg_pool2d(images[:, 3:] / 128 - 1, self.cell).to(features.dtype)
+            features = torch.cat([features, bands], dim=1)
+        return features
+
+    def _layers(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+        """B×rows×columns×F."""
+        maps, parts = self.network(pixels).feature_maps, []
+        for layer, stride in zip(self.layers, self.strides, strict=True):
+            part = maps[layer - 1]
+            if stride != self.cell:
+                part = F.interpolate(part, grid, mode="area" if stride < self.cell else "bilinear")
+            part = part.permute(0, 2, 3, 1)
+            # The last layer gets the network's own final norm, which DINOv3 has applied already.
+            if layer == len(maps) and hasattr(self.network, "layernorm"):
+                part = self.network.layernorm(part)
+            elif layer < len(maps) or not _is_isotropic(self.network):
+                part = F.layer_norm(part, part.shape[-1:])
+            parts.append(part)
+        return torch.cat(parts, dim=3)
 
 
-class PretrainedEncoder(Encoder):
-    max_aspect = 4  # attention costs the square of the cells
-    resampling = "bicubic"
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, backbone: Backbone, num_classes: int, hidden: int, size: int) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.cell = self.multiple = backbone.cell
-        self.layers = [math.ceil(share * backbone.depth) for share in DEPTHS]
-        features = len(self.layers) * backbone.width
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("gain", torch.ones(features))
-        self.head = Head(features, hidden, num_classes)
-        self.metric = nn.Linear(features, size, bias=False)
-
-    def features(self, images: Tensor) -> Tensor:
-        """B×rows×columns×F, as the backbone gives them."""
-        return self.backbone(images, self.layers).flatten(3)
-
-    def standardise(self, features: Tensor) -> Tensor:
-        return (features - self.mean).mul_(self.gain)
-
-    def describe(self, pooled: Tensor) -> Tensor:
-        """Descriptors, from the metric's output in each part of a pyramid, B×parts×D."""
-        return F.normalize(pooled[..., :SCENE_SIZE].flatten(1).float())
-
-    def encode(self, images: Tensor, levels: int) -> Encoding:
-        return self.from_features(self.features(images), images, levels)
-
-    def from_features(self, features: Tensor, images: Tensor, levels: int) -> Encoding:
-        """``images`` may be smaller than those that gave the features."""
-        features = self.standardise(features)
-        scores, projected = (
-            part(features).permute(0, 3, 1, 2) for part in (self.head, self.metric)
-        )
-        pooled = ops.pyramid_pool(projected, levels).unflatten(1, (-1, projected.shape[1]))
-        affinity = _traits(features, images)
-        return Encoding(scores, F.normalize(projected), self.describe(pooled), affinity)
-
-    def ready(self, device: torch.device) -> "PretrainedEncoder":
-        self.backbone.on(device)
-        return copy.deepcopy(self).to(device, torch.float32).eval().requires_grad_(False)
-
-    def summary(self) -> str:
-        return f"a head and a metric on {self.backbone.name}"
+def _unpickle(source: dict[str, Any], device: torch.device, dtype: torch.dtype) -> Backbone:
+    return PretrainedBackbone.load(source).to(device, dtype)
 
 
-def _traits(features: Tensor, images: Tensor) -> Tensor:
-    """The early layer counts most, since its errors are not the head's."""
-    batch, rows, columns, _ = features.shape
-    first, *_, last = features.flatten(1, 2).chunk(len(DEPTHS), dim=2)
-    colours = F.adaptive_avg_pool2d(images.float(), (rows, columns)).flatten(2).mT
-    places = torch.cartesian_prod(*(torch.arange(n, device=images.device) for n in (rows, columns)))
-    parts = [
-        F.normalize(first, dim=2).mul_(TEXTURE),
-        F.normalize(last, dim=2).mul_(MEANING),
-        colours / TINT,
-        (places / REACH).expand(batch, -1, -1),
-    ]
-    return torch.cat(parts, dim=2)
+def _is_isotropic(network: Any) -> bool:
+    """Whether all its layers have one stride and one width, as a plain vision transformer's do."""
+    return len(set(network.num_features)) == 1 and hasattr(network.config, "patch_size")
+
+
+def _use_our_attention(network: Any) -> None:
+    from transformers import AttentionInterface
+
+    if network.config.model_type.startswith("dinov"):
+        AttentionInterface.register("pyscene", _attend)
+        network.set_attn_implementation("pyscene")
+
+
+def _attend(
+    _: Any, queries: Tensor, keys: Tensor, values: Tensor, __: Any, scaling: float, **___: Any
+) -> tuple[Tensor, None]:
+    """Attention. In bfloat16 on a CPU, plain products take 40% of the time of torch's fused one."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16):
+        mixed = F.scaled_dot_product_attention(queries, keys, values, scale=scaling)
+        return mixed.transpose(1, 2), None
+    heads = zip(*(part.flatten(0, 1) for part in (queries * scaling, keys, values)), strict=True)
+    mixed = torch.cat(
+        [
+            (some @ key.T).softmax(dim=1) @ value
+            for query, key, value in heads
+            for some in query.split(QUERIES_AT_ONCE)
+        ]
+    )
+    return mixed.view(queries.shape).transpose(1, 2), None

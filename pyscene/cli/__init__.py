@@ -9,9 +9,10 @@ import warnings
 
 import typer
 
+from pyscene.catalog import BUNDLED
 from pyscene.cli.check import check
 from pyscene.cli.evaluate import evaluate
-from pyscene.cli.fit import add, fit, remove
+from pyscene.cli.fit import PRESETS, add, fit, remove
 from pyscene.cli.info import info
 from pyscene.cli.label import label
 from pyscene.cli.suggest import suggest
@@ -19,7 +20,9 @@ from pyscene.cli.terminal import complain
 from pyscene.errors import InputError
 
 app = typer.Typer(
-    help="Give every pixel of a photo a class.",
+    help="Few-shot semantic segmentation: a few masks in, thousands out.\n\n"
+    f"The bundled models {' and '.join(BUNDLED)} know 33 classes of outdoor scenes. For anything "
+    f"else, fit a model to your own masks. Its presets: {PRESETS}",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -7,12 +7,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pyscene
+from pyscene.catalog import DEFAULT_BACKBONE, check_model_path
 from pyscene.cli import options
 from pyscene.cli.terminal import report, say
 from pyscene.data.names import plural
 from pyscene.data.opening import open_for
 from pyscene.errors import InputError
 
+PRESETS = (
+    f"dinov2 learns from a few images on {DEFAULT_BACKBONE} (--set backbone=NAME for another). "
+    "paper, paper-2015, context and context-multiscale train from scratch."
+)
 Copy = Annotated[
     Path | None,
     Option("--output", "-o", metavar="MODEL", help="Write here, and leave --model as it is."),
@@ -24,7 +29,11 @@ def fit(
     path: options.Data,
     reading: options.Reading,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
-    preset: Annotated[str | None, Option(metavar="P", help="`pyscene info` lists them.")] = None,
+    preset: Annotated[str, Option(metavar="P", help=PRESETS)] = "dinov2",
+    bands: Annotated[
+        str | None,
+        Option(metavar="LIST", help="Indices from 0, or names, as in 3,2,1,nir. [default: all]"),
+    ] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="[default: the preset's]")] = None,
     scale: Annotated[
         float | None,
@@ -42,10 +51,11 @@ def fit(
     device: options.Device = None,
 ) -> None:
     """Train a model on labelled images. Run it again to resume."""
-    _check_output(output)
+    check_model_path(output)
     arguments = dict(map(_setting, settings or []))
-    if preset:
-        arguments["preset"] = preset
+    if bands is not None:
+        names = [band.strip() for band in bands.split(",")]
+        arguments["bands"] = [int(band) if band.isdecimal() else band for band in names]
     if scale is not None:
         arguments["scale"] = scale
     data = open_for("train", path, **reading)
@@ -53,7 +63,13 @@ def fit(
     if checkpoint.exists():
         say(f"Resuming from {checkpoint}.")
     model = pyscene.fit(
-        data, epochs=epochs, seed=seed, device=device, checkpoint=checkpoint, **arguments
+        data,
+        preset=preset,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+        checkpoint=checkpoint,
+        **arguments,
     )
     model.save(output)
     checkpoint.unlink(missing_ok=True)
@@ -68,17 +84,22 @@ def add(
     output: Copy = None,
 ) -> None:
     """Add images to a model's memory, without training."""
-    _check_output(output)
+    if output:
+        check_model_path(output)
     data = open_for("train", path, **reading)
-    from pyscene.model import editing
+    from pyscene.inference import editing
 
     with editing(model, output) as edited:
-        known = len(edited.classes)
-        names = edited.add(data)
-    report("\n".join(names))
-    say(f"Added {plural(len(names), 'image')} to {output or model}.")
-    if new := edited.classes[known:]:
-        say(f"New classes: {', '.join(new)}.")
+        changes = edited.add(data)
+    report("\n".join(changes))
+    counts = {
+        "added": changes.added,
+        "corrected": changes.corrected,
+        "unchanged": changes.unchanged,
+    }
+    done = (f"{plural(len(names), 'image')} {what}" for what, names in counts.items() if names)
+    say(f"{output or model}: {', '.join(done)}.")
+    say(f"New classes: {', '.join(changes.new_classes) or 'none'}.")
 
 
 def remove(
@@ -86,29 +107,21 @@ def remove(
     model: options.Model,
     output: Copy = None,
 ) -> None:
-    """Remove images from a model's memory."""
-    _check_output(output)
-    from pyscene.model import editing
+    """Take images or corrections out of a model's memory."""
+    from pyscene.inference import editing
 
     with editing(model, output) as edited:
         edited.remove(names)
     say(f"Removed {plural(len(set(names)), 'image')} from {output or model}.")
-
-
-def _check_output(output: Path | None) -> None:
-    if output:
-        options.check_writable(output)
-        if output.exists() and output.stat().st_size:
-            with output.open("rb") as file:  # safetensors: eight bytes of length, then JSON
-                if file.read(9)[8:] != b"{":
-                    raise InputError(f"{output}: exists and is not a model; name another file")
+    if restored := sorted(edited.fingerprints.keys() & set(names)):
+        say(f"These were corrections, and have their earlier masks again: {', '.join(restored)}.")
 
 
 def _setting(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if not name or not value:
         raise InputError(f"--set {text}: expected NAME=JSON, such as neighbours=100")
-    if name in ("data", "preset", "classes", "epochs", "seed", "device", "checkpoint"):
+    if name in ("data", "preset", "classes", "epochs", "seed", "device", "checkpoint", "progress"):
         raise InputError(f"--set {text}: {name} is not a setting; see `pyscene fit --help`")
     try:
         return name, json.loads(value)

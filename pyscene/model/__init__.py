@@ -1,9 +1,7 @@
-"""The segmenter, its memory, its result and its file."""
+"""The model: its parts, the ``Segmenter`` that joins them, and its file."""
 
-from pyscene.model.explanation import Explanation
-from pyscene.model.model import Model
-from pyscene.model.result import Result
-from pyscene.model.settings import Settings
-from pyscene.model.store import BUNDLED, editing, label, load
+from pyscene.model.config import Settings
+from pyscene.model.segmenter import Beliefs, Segmenter
+from pyscene.model.state import ModelState
 
-__all__ = ["BUNDLED", "Explanation", "Model", "Result", "Settings", "editing", "label", "load"]
+__all__ = ["Beliefs", "ModelState", "Segmenter", "Settings"]

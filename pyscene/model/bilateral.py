@@ -1,4 +1,4 @@
-"""Make beliefs follow the image's edges, by joint bilateral upsampling (Kopf et al., 2007)."""
+"""Joint bilateral upsampling (Kopf et al., 2007), by which beliefs follow the image's edges."""
 
 from functools import cache
 
@@ -6,13 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-REACH = 0.7
-"""The spread of a cell's say, in cells."""
-CONTRAST = 13.0
-"""A point whose colour is this far from a cell's mean gives that cell half the say."""
+from pyscene.model.config import Settings
 
 
-def refine(belief: Tensor, guide: Tensor | None) -> Tensor:
+def bilateral_upsample(belief: Tensor, guide: Tensor | None, settings: Settings) -> Tensor:
     """Classes×rows×columns to the size of ``guide``, a picture of the same cells in bytes.
 
     Each point takes a mean of the 3×3 cells around it, weighted by their nearness in place and
@@ -27,11 +24,11 @@ def refine(belief: Tensor, guide: Tensor | None) -> Tensor:
     colours = _around(points.mean(dim=1))
 
     # side²×9×rows×columns, so that every step runs along whole rows of cells.
-    weights = points.new_full((side**2, 9, rows, columns), CONTRAST**2)
+    weights = points.new_full((side**2, 9, rows, columns), settings.edge_contrast**2)
     for own, theirs in zip(points, colours, strict=True):
         difference = own[:, None] - theirs
         weights.addcmul_(difference, difference)
-    weights = _nearness(side, belief.device) / weights
+    weights = _nearness(side, settings.edge_reach, belief.device) / weights
     weights /= weights.sum(dim=1, keepdim=True)
 
     cells = torch.arange(rows * columns, dtype=torch.int32, device=belief.device)
@@ -54,7 +51,7 @@ def _around(grid: Tensor) -> Tensor:
 
 
 @cache
-def _nearness(side: int, device: torch.device) -> Tensor:
+def _nearness(side: int, reach: float, device: torch.device) -> Tensor:
     offsets = ((torch.arange(side) + 0.5) / side - 0.5)[:, None] - torch.arange(-1, 2)
-    along = torch.exp(-offsets.square() / (2 * REACH**2))
+    along = torch.exp(-offsets.square() / (2 * reach**2))
     return torch.kron(along, along)[..., None, None].to(device)

@@ -1,4 +1,4 @@
-"""Let the cells of an image that look alike, and lie near each other, share their beliefs."""
+"""Label propagation (Zhou et al., 2004) over the kNN graph of one image's cells."""
 
 from typing import NamedTuple
 
@@ -7,40 +7,32 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyscene import ops
-
-COUNT = 25
-STEPS = 4
-OWN_DISTANCE = 2.0
-"""A cell counts itself as graph that is this far away, so one that is like no other keeps its say."""
+from pyscene.model.config import Settings
 
 
 class NeighbourGraph(NamedTuple):
-    """Each cell's most similar cells in its own image. Cells are numbered through the batch."""
+    """Each cell's nearest cells, numbered through the batch, and weights that sum to 1."""
 
     cells: Tensor
     weights: Tensor
-    """A cell's sum to 1."""
 
 
-def neighbour_graph(affinity: Tensor) -> NeighbourGraph:
-    """From B×cells×T. No two cells of an image have the same affinity, so each is its own nearest."""
+def neighbour_graph(affinity: Tensor | None, settings: Settings) -> NeighbourGraph:
+    """From B×cells×T features, which hold each cell's position, so it is its own nearest."""
+    assert affinity is not None
     size, parts = affinity.shape[1], []
     for image, own in enumerate(affinity):
-        distances, cells = ops.knn(own, own, COUNT)
-        distances[:, 0].fill_(OWN_DISTANCE)
+        distances, cells = ops.knn(own, own, settings.spread_cells)
+        distances[:, 0].fill_(settings.spread_self)  # only an outlier keeps its own belief
         parts.append((cells.clamp_min(0) + image * size, (distances.square() / -2).softmax(dim=1)))
     return NeighbourGraph(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def spread(belief: Tensor, graph: NeighbourGraph, amount: float) -> Tensor:
-    """B×classes×rows×columns, after label propagation as in Zhou et al. (2004).
-
-    At each step a cell takes ``amount`` of its belief from its graph, and the rest from what it
-    believed at first.
-    """
+def propagate(belief: Tensor, graph: NeighbourGraph, settings: Settings) -> Tensor:
+    """Each step mixes ``spread`` of the neighbours' mean with the rest of the first belief."""
     cells = belief.movedim(1, -1).contiguous()
     first = now = cells.flatten(0, 2)
-    for _ in range(STEPS):
-        theirs = F.embedding_bag(graph.cells, now, per_sample_weights=graph.weights, mode="sum")
-        now = first.lerp(theirs, amount)
+    for _ in range(settings.spread_steps):
+        mean = F.embedding_bag(graph.cells, now, per_sample_weights=graph.weights, mode="sum")
+        now = first.lerp(mean, settings.spread)
     return now.view(cells.shape).movedim(-1, 1)

@@ -6,24 +6,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.model.config import Settings
 
-def working_size(
-    shape: Sequence[int], short_side: int, multiple: int, max_aspect: int
-) -> tuple[int, int]:
-    """The size with that short side and the same shape, rounded to whole cells."""
-    zoom = short_side / max(min(shape), max(shape) / max_aspect)
+
+def working_size(shape: Sequence[int], settings: Settings, multiple: int) -> tuple[int, int]:
+    """The size at which a model sees an image in one piece, rounded to whole cells."""
+    zoom = settings.scale or settings.short_side / max(min(shape), max(shape) / settings.max_aspect)
     rows, columns = (max(round(side * zoom / multiple), 1) for side in shape)
     return rows * multiple, columns * multiple
 
 
-def resize_image(image: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
-    """Resize 3×H×W bytes, with antialiasing."""
-    if image.shape[-2:] == size:
-        return image
-    # Only the CPU resizes bytes, and that is several times faster than floats.
-    pixels = image if image.is_cpu else image.float()
-    pixels = F.interpolate(pixels[None], size, mode=mode, antialias=True)[0]
-    return pixels if image.is_cpu else pixels.round_().clamp_(0, 255).to(torch.uint8)
+def resize_image(images: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
+    """Resize (B×)C×H×W bytes, with antialiasing."""
+    if images.shape[-2:] == size:
+        return images
+    if images.ndim == 3:
+        return resize_image(images[None], size, mode)[0]
+    if images.is_cpu:  # only the CPU resizes bytes, and that is several times faster than floats
+        return F.interpolate(images, size, mode=mode, antialias=True)
+    resized = F.interpolate(images.float(), size, mode=mode, antialias=True)
+    return resized.round_().clamp_(0, 255).to(torch.uint8)
 
 
 def resize_labels(labels: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,63 +1,81 @@
-"""From images at the working scale to beliefs: section 4 of Shuai et al."""
+"""The one way from a batch of images to beliefs: section 4 of Shuai et al."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pyscene.backbones import Encoding
+from pyscene.backbones import Backbone
+from pyscene.backbones.convnet import folded
 from pyscene.model.bank import MemoryBank
 from pyscene.model.fusion import Fusion
+from pyscene.model.heads import Encoding, Heads
 from pyscene.model.propagation import neighbour_graph
-from pyscene.model.resize import resize_image
-from pyscene.model.serialization import ModelState
-
-BATCH_PIXELS = {"cpu": 2 * 256**2, "cuda": 128 * 256**2}
+from pyscene.model.resize import resize_image, working_size
+from pyscene.model.state import ModelState
 
 
 class Beliefs(NamedTuple):
-    """Class probabilities for each cell, and the remembered images that were consulted."""
+    """Class probabilities on the grid of cells, each B×classes×rows×columns."""
 
     local: Tensor
     global_: Tensor
-    joined: Tensor
+    fused: Tensor
     exemplars: Tensor
+    """B×E: the remembered images that voted, nearest first."""
 
 
-class Segmenter:
-    """A model's parts, ready on one device. It never changes, so threads and results share it."""
+class Segmenter(nn.Module):
+    """A fitted model as a torch module. ``Model.segmenter`` makes one.
 
-    def __init__(self, contents: ModelState, device: torch.device) -> None:
-        self.contents, self.settings, self.device = contents, contents.settings, device
-        self.num_classes = len(contents.classes)
-        self.encoder = contents.encoder.ready(device)
-        self.bank = MemoryBank(contents.memory, contents.shares > 0, self.settings, device)
-        self.join = Fusion(self.settings, contents.shares, device)
+    Nothing in it is trained further, and it gives no gradients.
+    """
 
-    def __call__(self, images: Tensor) -> Beliefs:
+    def __init__(
+        self, state: ModelState, device: torch.device, previous: "Segmenter | None" = None
+    ) -> None:
+        """``previous`` is the same model before images were added. They share their parts."""
+        super().__init__()
+        self.state, self.settings = state, state.settings
+        self.backbone: Backbone = previous.backbone if previous else state.backbone.on(device)
+        self.heads: Heads = previous.heads if previous else folded(state.heads, device)
+        bank = previous.bank if previous else None
+        self.bank: MemoryBank = MemoryBank(
+            state.memory, state.priors > 0, state.settings, device, bank
+        )
+        self.fusion = Fusion(state.settings, state.priors).to(device)
+        self.eval()
+
+    def forward(self, images: Tensor) -> Beliefs:
+        """The beliefs of B×C×H×W images in their own units, such as 0 to 255 for photos."""
         with float32_inference(self.device):
-            return self.believe(self.encoder.encode(images, self.settings.levels))
+            images = self.state.scaling(images)
+            size = working_size(images.shape[2:], self.settings, self.backbone.multiple)
+            images = resize_image(images, size, self.settings.resampling)
+            return self.believe(self.encode(images))
+
+    def encode(self, images: Tensor, features: Tensor | None = None) -> Encoding:
+        """Of images at the working scale, whose backbone ``features`` may be known already."""
+        features = self.backbone(images) if features is None else features
+        return self.heads(features, images, self.settings.levels)
 
     def believe(self, encoding: Encoding) -> Beliefs:
-        affinity = encoding.affinity if self.settings.spread else None
-        graph = None if affinity is None else neighbour_graph(affinity)
-        local = self.join.local(self.join.smooth_logits(encoding.scores, graph))
-        exemplars = self.bank.retrieve(encoding.descriptors)
-        votes = self.bank.vote(encoding.embeddings, exemplars)
-        if not len(self.bank.keys):
-            return Beliefs(local, votes, local, exemplars)
-        return Beliefs(local, *self.join(local, votes), exemplars)
+        logits, embeddings, descriptors, affinity = encoding
+        graph = neighbour_graph(affinity, self.settings) if self.settings.spread else None
+        local = self.fusion.local_belief(self.fusion.smooth_logits(logits, graph))
+        exemplars = self.bank.retrieve(descriptors)
+        votes = self.bank.vote(embeddings, exemplars)
+        global_, fused = self.fusion(local, votes) if len(self.bank.names) else (votes, local)
+        return Beliefs(local, global_, fused, exemplars)
 
-    def guide(self, image: Tensor, grid: tuple[int, int]) -> Tensor | None:
-        """The picture that the beliefs of a grid of cells are to follow, if any."""
-        if not (side := self.settings.edges):
-            return None
-        return resize_image(image, (grid[0] * side, grid[1] * side)).to(self.device)
+    @property
+    def device(self) -> torch.device:
+        return self.fusion.bias.device
 
-    def batch_size(self, height: int, width: int) -> int:
-        return max(BATCH_PIXELS[self.device.type] // (height * width), 1)
+    def train(self, mode: bool = True) -> "Segmenter":
+        return super().train(False)  # it stays frozen inside a module that is trained
 
 
 @contextmanager

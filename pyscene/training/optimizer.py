@@ -32,19 +32,19 @@ class OptimizerConfig:
 class Optimizer:
     """One of ``OPTIMIZERS``. Muon takes the hidden filters and leaves the rest to AdamW."""
 
-    def __init__(self, descent: OptimizerConfig, trained: nn.Module, output: nn.Module) -> None:
-        self.descent = descent
+    def __init__(self, config: OptimizerConfig, trained: nn.Module, output: nn.Module) -> None:
+        self.config = config
         self.parameters = list(trained.parameters())
-        rate, decay = descent.learning_rate, descent.weight_decay
+        rate, decay = config.learning_rate, config.weight_decay
         filters: list[Tensor] = []
         others: list[Tensor] = []
         for weights in self.parameters:
             hidden = weights.ndim == 4 and weights.shape[1] > INPUT_PLANES
-            muon = descent.optimizer == "muon" and hidden and weights is not output.weight
+            muon = config.optimizer == "muon" and hidden and weights is not output.weight
             (filters if muon else others).append(weights)
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.SGD(others, rate, momentum=0.9, weight_decay=decay)
-            if descent.optimizer == "sgd"
+            if config.optimizer == "sgd"
             else torch.optim.AdamW(others, rate, weight_decay=decay, fused=True)
         ]
         if filters:
@@ -53,10 +53,10 @@ class Optimizer:
     def step(self, loss: Tensor, done: float) -> None:
         """Descend on ``loss``; ``done`` is the share of the stage that lies behind."""
         loss.backward()
-        if self.descent.optimizer != "sgd":
+        if self.config.optimizer != "sgd":
             nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         for part in self.parts:
-            rate = self.descent.learning_rate * SCHEDULES[self.descent.schedule](done)
+            rate = self.config.learning_rate * SCHEDULES[self.config.schedule](done)
             part.param_groups[0]["lr"] = rate
             part.step()
             part.zero_grad()

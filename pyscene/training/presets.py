@@ -1,31 +1,37 @@
 """Presets: a network, how it votes, and how it is trained."""
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyscene.backbones import PRETRAINED
+from pyscene.catalog import DEFAULT_BACKBONE
 from pyscene.errors import InputError
-from pyscene.model.settings import Settings
-from pyscene.training.config import TrainConfig
-from pyscene.training.pretrained import PretrainedConfig
+from pyscene.model import Settings
+from pyscene.training.base import Training
+from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.training import PretrainedTraining
+from pyscene.training.scratch.config import TrainConfig
+from pyscene.training.scratch.training import ScratchTraining
 
 
 class Preset(NamedTuple):
     settings: Settings
-    recipe: TrainConfig | PretrainedConfig
+    config: TrainConfig | PretrainedConfig
+    training: Callable[..., Training] = ScratchTraining
 
     def changed(self, **changes: Any) -> "Preset":
-        """Change fields of the settings, of their architecture and of the recipe, by name."""
+        """Change fields of the settings, of their architecture and of the config, by name."""
         settings = {k: v for k, v in vars(self.settings).items() if k not in STRUCTURE}
-        groups = [settings, dict(self.settings.architecture), dict(vars(self.recipe))]
+        groups = [settings, dict(self.settings.architecture), dict(vars(self.config))]
         for name, value in changes.items():
             group = next((group for group in groups if name in group), None)
             if group is None:
                 known = ", ".join(sorted(name for group in groups for name in group))
                 raise InputError(f"This preset has no setting {name!r}. It has: {known}.")
             group[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-        recipe = type(self.recipe)(**groups[2])
-        return Preset(Settings(self.settings.network, groups[1], **settings), recipe)
+        config = type(self.config)(**groups[2])
+        return Preset(Settings(self.settings.network, groups[1], **settings), config, self.training)
 
 
 STRUCTURE = ("network", "architecture")
@@ -40,7 +46,8 @@ LAYERS = [
     (3, 128, "none"),
     (1, 64, "none"),
 ]
-PAPER = Preset(Settings("patch", {"layers": LAYERS}), TrainConfig())
+CONTRAST = (128, 64, 1)  # dividing by under one grey level would make texture of rounding
+PAPER = Preset(Settings("patch", {"layers": LAYERS, "contrast": CONTRAST}), TrainConfig())
 
 # Every figure that the paper gives. Its layers were in a picture; these fit what the text says.
 PUBLISHED = PAPER.changed(
@@ -70,17 +77,30 @@ PUBLISHED = PAPER.changed(
 CONTEXT = Preset(
     Settings(
         "context",
-        {"context": True, "scales": 1, "widths": (16, 64, 256), "features": 64},
+        {
+            "context": True,
+            "scales": 1,
+            "widths": (16, 64, 256),
+            "features": 64,
+            "contrast": CONTRAST,
+        },
         metric_size=0,
     ),
     TrainConfig(crop=96, batch_size=16),
 )
 
-# The vote and the join start from these values, and fit moves them where held-out images agree.
+# The vote and the fusion start from these values, and fit moves them where held-out images agree.
 DINOV2 = Preset(
     Settings(
         PRETRAINED,
-        {"backbone": "facebook/dinov2-with-registers-small", "hidden": 256},
+        {
+            "backbone": DEFAULT_BACKBONE,
+            "hidden": 256,
+            "descriptor_size": 32,
+            "affinity": (2.3, 1.7, 60, 6),
+        },
+        max_aspect=4,  # attention costs the square of the cells
+        resampling="bicubic",
         metric_size=96,
         metric_layers=0,
         added_cells=512,
@@ -98,6 +118,7 @@ DINOV2 = Preset(
         edges=4,
     ),
     PretrainedConfig(),
+    PretrainedTraining,
 )
 
 PRESETS = {

@@ -3,12 +3,13 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from pyscene.data import Dataset
-from pyscene.model import Settings
-from pyscene.model.tiles import cell_step
+from pyscene.inference.tiling import cell_step
+from pyscene.model.config import ALL_EXEMPLARS, Settings
 
 MAX_IMAGES, MAX_PIXELS = 64, 150_000_000  # that are measured
 MIN_OBJECTS = 3
@@ -22,7 +23,6 @@ WORTH_TILES = 1.5
 MAX_SCALE = 4
 TILED_MEMORY, MIN_CELLS, MAX_CELLS = 32_000, 16, 2048
 """The cells that a fixed-scale model remembers: in all, and of one image."""
-MIN_EXEMPLARS = 64
 
 
 def choose_scale(data: Dataset, short_side: int, cell: int) -> float:
@@ -54,19 +54,26 @@ def choose_scale(data: Dataset, short_side: int, cell: int) -> float:
     return scale if in_scene < cell and scale >= WORTH_TILES * np.median(zooms) else 0.0
 
 
-def at_fixed_scale(
-    settings: Settings, scale: float, cell: int, images: int, given: Collection[str]
-) -> Settings:
-    """The settings for tiles, at the nearest scale at which a cell spans whole pixels.
+def for_tiles(settings: Settings, cell: int, images: int, given: Collection[str]) -> Settings:
+    """A fixed-scale model's settings, at the nearest scale at which a cell spans whole pixels.
 
     A label should not depend on where the tiles fall. So position counts for nothing, and the
-    memory is small enough for all of it to vote.
+    memory is small enough for all of it to vote. Label propagation would blur small objects.
     """
+    if not settings.scale:
+        return settings
     cells = min(max(TILED_MEMORY // images, MIN_CELLS), MAX_CELLS)
-    exemplars = max(TILED_MEMORY // cells, MIN_EXEMPLARS)
-    usual = {"cells": cells, "added_cells": MAX_CELLS, "exemplars": exemplars, "levels": 1}
+    usual: dict[str, Any] = {
+        "cells": cells,
+        "added_cells": MAX_CELLS,
+        "exemplars": ALL_EXEMPLARS,
+        "levels": 1,
+    }
+    usual |= {"spread": 0, "smoothing": 0.25} if settings.spread else {}
     changes = {name: value for name, value in usual.items() if name not in given}
-    return dataclasses.replace(settings, scale=cell / cell_step(scale, cell), gamma=0, **changes)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        settings, scale=cell / cell_step(settings.scale, cell), gamma=0, **changes
+    )
 
 
 def object_sizes(labels: np.ndarray) -> list[tuple[int, float]]:

@@ -12,7 +12,8 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 from pyscene.errors import InputError
-from pyscene.training.checkpoint import Checkpoint
+from pyscene.model.container import select
+from pyscene.training.cache import FeatureCache
 from pyscene.training.optimizer import Optimizer, OptimizerConfig
 
 CHECKPOINT_SECONDS = 30
@@ -24,7 +25,7 @@ MIN_STEPS = 30
 class Stage:
     name: str
     steps: int
-    descent: OptimizerConfig
+    optimizer: OptimizerConfig
     trained: nn.Module
     """The parts that learn. Everything else is frozen."""
     output: nn.Module
@@ -32,29 +33,43 @@ class Stage:
     """Draws a batch and gives its loss."""
 
 
+def saved_state(cache: FeatureCache, stage: str) -> dict[str, Tensor]:
+    """A stage's latest ``step``, ``cpu_seconds``, ``key``, ``weights.*`` and ``optimizer.*``.
+
+    It is written to two records in turn, so that one is whole if the other is cut off.
+    """
+    states = [cache.read(name) for slot in (0, 1) if (name := f"stage {stage} {slot}") in cache]
+    return max(states, key=lambda state: int(state["step"]), default={})
+
+
 @dataclass(frozen=True)
 class Trainer:
     seed: int
     device: torch.device
-    checkpoint: Checkpoint
+    cache: FeatureCache
     progress: Progress
 
     def run(self, stage: Stage, module: nn.Module, *given: object) -> None:
         """Train part of ``module``, or go on from a checkpoint that was ``given`` the same."""
-        steps = max(stage.steps, MIN_STEPS)
-        key = hashlib.sha256(repr((self.seed, steps, stage.descent, given)).encode()).hexdigest()
-        mark = self.checkpoint.mark(stage.name, key)
-        optimizer = Optimizer(stage.descent, stage.trained, stage.output)
-        if mark.step:
-            module.load_state_dict(self.checkpoint.state(stage.name, "weights"))
-            optimizer.load_state_dict(self.checkpoint.state(stage.name, "optimizer"))
+        steps, saved = max(stage.steps, MIN_STEPS), saved_state(self.cache, stage.name)
+        digest = hashlib.sha256(repr((self.seed, steps, stage.optimizer, given)).encode()).digest()
+        key, optimizer = (
+            torch.tensor(list(digest)),
+            Optimizer(stage.optimizer, stage.trained, stage.output),
+        )
+        if saved:
+            if not saved["key"].equal(key):
+                raise self.cache.other_fit()
+            module.load_state_dict(select(saved, "weights."))
+            optimizer.load_state_dict(select(saved, "optimizer."))
+        first, slot = (int(saved.get(name, 0)) for name in ("step", "slot"))
         module.eval().requires_grad_(False)
         stage.trained.train().requires_grad_(True)
 
-        task = self.progress.add_task(stage.name, total=steps, completed=mark.step)
-        saved, smooth = time.monotonic(), 0.0
-        for count, step in enumerate(range(mark.step, steps), 1):
-            started = time.process_time()
+        task = self.progress.add_task(stage.name, total=steps, completed=first)
+        started = time.process_time() - float(saved.get("cpu_seconds", 0))
+        written, smooth = time.monotonic(), 0.0
+        for count, step in enumerate(range(first, steps), 1):
             # A batch depends on its number alone, so a resumed fit repeats an unbroken one.
             loss = stage.loss(
                 np.random.default_rng([self.seed, zlib.crc32(stage.name.encode()), step])
@@ -62,13 +77,22 @@ class Trainer:
             if not loss.isfinite():
                 raise InputError(f"{stage.name}: the loss has diverged. Lower the learning rate.")
             optimizer.step(loss, step / steps)
-            mark.step = step + 1
-            mark.cpu_seconds += time.process_time() - started
-
             smooth += (loss.item() - smooth) / min(count, 50)
             self.progress.update(task, advance=1, description=f"{stage.name}, loss {smooth:.3f}")
-            if mark.step == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                state = optimizer.state_dict() if mark.step < steps else {}
-                self.checkpoint.save(stage.name, weights=module.state_dict(), optimizer=state)
-                saved = time.monotonic()
+            if self.cache.path and (
+                step + 1 == steps or time.monotonic() - written > CHECKPOINT_SECONDS
+            ):
+                slot, written = 1 - slot, time.monotonic()
+                figures = {
+                    "step": step + 1,
+                    "slot": slot,
+                    "cpu_seconds": time.process_time() - started,
+                }
+                state = {name: torch.tensor(value) for name, value in figures.items()} | {
+                    "key": key
+                }
+                state |= {f"optimizer.{k}": v for k, v in optimizer.state_dict().items()}
+                self.cache.write(
+                    f"stage {stage.name} {slot}", state | module.state_dict(prefix="weights.")
+                )
         module.eval().requires_grad_(False)

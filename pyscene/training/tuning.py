@@ -1,20 +1,20 @@
-"""Fit the vote and the join to held-out views, and calibrate the confidence."""
+"""Tune the vote and the fusion on held-out views, and calibrate the confidence."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyscene.backbones import Encoding
+from pyscene.model import Segmenter, Settings
 from pyscene.model.bank import MemoryBank
-from pyscene.model.bilateral import refine
+from pyscene.model.bilateral import bilateral_upsample
 from pyscene.model.fusion import Fusion
-from pyscene.model.propagation import NeighbourGraph
-from pyscene.model.settings import Settings
-from pyscene.training.pretrained.samples import by_cell
+from pyscene.model.heads import Encoding
+from pyscene.model.propagation import NeighbourGraph, neighbour_graph
+from pyscene.training.cross_validation import POINTS, ValidationSample, by_cell
 
 SPREADS, SMOOTHINGS = (0, 0.5, 0.75, 0.9), (0, 0.25, 0.5, 0.75)
 TEMPERATURES = (0.35, 0.5, 0.7, 1, 1.4, 2)
@@ -31,7 +31,8 @@ Folds of few images lack classes that the whole set has, which biases them again
 """
 SHARPNESSES = (0.3, 3.0)
 SLOW_VIEWS = 64
-"""The most that a search which must vote or refine edges again looks at."""
+"""The most that a search which must vote or upsample again looks at."""
+UNSEEN_LOGIT = -1e4
 
 
 class FoldPrediction(NamedTuple):
@@ -47,141 +48,181 @@ class FoldPrediction(NamedTuple):
     picture: Tensor
     weight: float
 
+    @classmethod
+    def of(
+        cls, segmenter: Segmenter, sample: ValidationSample, held: Tensor
+    ) -> list["FoldPrediction"]:
+        """None if no labelled cell is ``held`` out."""
+        held = held.view(sample.features.shape[:2])
+        mask = sample.mask.where(held.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1)
+        if mask.max() < 0:
+            return []
+        parts = sample.features, mask, sample.picture, segmenter.state.priors > 0
+        features, mask, picture, seen = (part.to(segmenter.device) for part in parts)
+        encoding = segmenter.encode(picture[None], features.permute(2, 0, 1)[None])
+        encoding.logits[:, ~seen] = UNSEEN_LOGIT
+        graph, encoding = (
+            neighbour_graph(encoding.affinity, segmenter.settings),
+            encoding._replace(affinity=None),
+        )
+        return [cls(encoding, graph, segmenter.bank, seen, mask, picture, float(sample.weight))]
+
 
 class FusionTuner:
-    """One setting at a time moves to its best value. Those that the user has ``given`` stay."""
+    """Coordinate descent: one setting at a time. Those that the user has ``given`` stay."""
 
     def __init__(
         self,
-        trials: Sequence[FoldPrediction],
+        views: Sequence[FoldPrediction],
         settings: Settings,
-        shares: Tensor,
+        priors: Tensor,
         given: Collection[str],
     ) -> None:
-        self.trials, self.settings, self.shares, self.given = trials, settings, shares, given
-        self.some = trials[:: -(-len(trials) // SLOW_VIEWS)]
-        self.device = trials[0].mask.device
+        self.views, self.settings, self.priors = views, settings, priors
+        self.fixed = {*given, *(("spread", "gamma") if settings.scale else ("smoothing",))}
+        self.some, self.device = views[:: -(-len(views) // SLOW_VIEWS)], views[0].mask.device
+
+    def has_whole_masks(self) -> bool:
+        """Strokes avoid boundaries and doubtful places, so a score on them estimates nothing."""
+        labelled = outlined = open_ = 0.0
+        for view in self.views:
+            differs, known = view.mask.diff() != 0, view.mask[:, 1:].minimum(view.mask[:, :-1]) >= 0
+            labelled += float((view.mask >= 0).float().mean())
+            outlined, open_ = (
+                outlined + int((differs & known).sum()),
+                open_ + int((differs & ~known).sum()),
+            )
+        return 2 * labelled > len(self.views) or outlined > open_
 
     def fit(self) -> tuple[Settings, Tensor]:
         """The settings, and each class's IoU with them, which is NaN where it cannot be told."""
-        doubt = NOISE / math.sqrt(len(self.trials)) + LUCK / len(self.trials)
-        self._fit_beliefs(doubt)
+        margin = NOISE / math.sqrt(len(self.views)) + LUCK / len(self.views)
+        self._fit_beliefs(margin)
 
-        votes = [self._votes(self.settings, trial) for trial in self.trials]
-        truth, pooled = self._truth(self.trials), _in_a_row(votes)
-        settled = self._settled(self.settings, self.trials)
-        scores, size = _in_a_row(settled), len(self.shares)
+        votes = [self._votes(self.settings, view) for view in self.views]
+        truth, all_votes = self._truth(self.views), _in_a_row(votes)
+        logits = self._logits(self.settings, self.views)
+        all_logits, size = _in_a_row(logits), len(self.priors)
         # A class of one image can only ever be wrong here, which would turn us against rare ones.
         testable = (truth.sum(dim=0) > 0)[:, None, None]
 
-        def merit(settings: Settings) -> float:
-            join = self._join(settings, sharpness=1)
-            labels = (join(join.local(scores), pooled)[1] * testable).max(dim=1).indices
-            return _merit(truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T)
+        def score(settings: Settings) -> float:
+            fusion = self._fusion(settings, sharpness=1)
+            labels = (
+                (fusion(fusion.local_belief(all_logits), all_votes)[1] * testable)
+                .max(dim=1)
+                .indices
+            )
+            return _score(truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T)
 
-        bias = BIAS / len(self.trials) ** 2
-        self._choose("balance", BALANCES, merit, doubt + bias)
-        self._choose("vote_balance", VOTE_BALANCES, merit, doubt + bias)
-        self._choose("vote_weight", VOTE_WEIGHTS, merit, doubt)
-        self._choose("balance", BALANCES, merit, doubt + bias)
-        return self._calibrated(settled, votes)
+        bias = BIAS / len(self.views) ** 2
+        self._choose("balance", BALANCES, score, margin + bias)
+        self._choose("vote_balance", VOTE_BALANCES, score, margin + bias)
+        self._choose("vote_weight", VOTE_WEIGHTS, score, margin)
+        self._choose("balance", BALANCES, score, margin + bias)
+        return self._calibrated(logits, votes)
 
-    def _fit_beliefs(self, doubt: float) -> None:
-        """Each belief by itself: as likely as it can make the truth, and as smooth as pays."""
+    def _fit_beliefs(self, margin: float) -> None:
+        """Each belief by itself: by the likelihood of the truth, and its smoothing by the score."""
         truth = self._truth(self.some)
 
         def likelihood(beliefs: list[Tensor]) -> float:
             logs = (_in_a_row(beliefs)[0, :, :, 0].T + 0.01).log()
             return float((logs * truth).sum() / truth.sum().clamp_min(1e-9))
 
-        def locals_(settings: Settings) -> list[Tensor]:
-            return list(map(self._join(settings).local, self._settled(settings, self.some)))
+        def local(settings: Settings) -> list[Tensor]:
+            return list(map(self._fusion(settings).local_belief, self._logits(settings, self.some)))
 
-        def smooth(settings: Settings) -> float:
-            pairs = zip(self.some, locals_(settings), strict=True)
-            return _merit(sum(self._mark(trial, belief)[0] for trial, belief in pairs))  # type: ignore[arg-type]
+        def score(settings: Settings) -> float:
+            pairs = zip(self.some, local(settings), strict=True)
+            return _score(torch.stack([self._compare(*pair)[0] for pair in pairs]).sum(dim=0))
 
-        def sharp(settings: Settings) -> float:  # spreading blurs a belief, which is not its fault
-            return likelihood(locals_(dataclasses.replace(settings, spread=0)))
-
-        self._choose("temperature", TEMPERATURES, sharp, 0)
-        if self.settings.scale:
-            self._choose("smoothing", SMOOTHINGS, smooth, doubt)
-        else:
-            self._choose("spread", SPREADS, smooth, doubt)
-        for name, values in [("alpha", ALPHAS), ("gamma", (0,) if self.settings.scale else GAMMAS)]:
+        # Propagation blurs a belief, which the temperature should not make up for.
+        self._choose(
+            "temperature",
+            TEMPERATURES,
+            lambda s: likelihood(local(dataclasses.replace(s, spread=0))),
+            0,
+        )
+        self._choose("smoothing", SMOOTHINGS, score, margin)
+        self._choose("spread", SPREADS, score, margin)
+        for name, values in [("alpha", ALPHAS), ("gamma", GAMMAS)]:
             self._choose(
-                name, values, lambda s: likelihood([self._votes(s, t) for t in self.some]), doubt
+                name, values, lambda s: likelihood([self._votes(s, v) for v in self.some]), margin
             )
 
-    def _calibrated(self, scores: list[Tensor], votes: list[Tensor]) -> tuple[Settings, Tensor]:
+    def _calibrated(self, logits: list[Tensor], votes: list[Tensor]) -> tuple[Settings, Tensor]:
         """Find the sharpness at which the mean confidence is the pixel accuracy."""
 
-        def marks(sharpness: float, step: int) -> tuple[Tensor, Tensor]:
-            join = self._join(self.settings, sharpness=sharpness)
+        def totals(sharpness: float, step: int) -> list[Tensor]:
+            fusion = self._fusion(self.settings, sharpness=sharpness)
             found = [
-                self._mark(self.trials[i], join(join.local(scores[i]), votes[i])[1])
-                for i in range(0, len(self.trials), step)
+                self._compare(self.views[i], fusion(fusion.local_belief(logits[i]), votes[i])[1])
+                for i in range(0, len(self.views), step)
             ]
-            confusion, excess = (torch.stack(part).sum(dim=0) for part in zip(*found, strict=True))
-            return confusion, excess
+            return [torch.stack(part).sum(dim=0) for part in zip(*found, strict=True)]
 
-        if "sharpness" not in self.given:
-            (low, high), step = SHARPNESSES, -(-len(self.trials) // (2 * SLOW_VIEWS))
+        if "sharpness" not in self.fixed:
+            (low, high), step = SHARPNESSES, -(-len(self.views) // (2 * SLOW_VIEWS))
             for _ in range(6):
                 middle = math.sqrt(low * high)
-                low, high = (low, middle) if marks(middle, step)[1] > 0 else (middle, high)
+                low, high = (low, middle) if totals(middle, step)[1] > 0 else (middle, high)
             self.settings = dataclasses.replace(
                 self.settings, sharpness=round(math.sqrt(low * high), 3)
             )
-        return self.settings, _ious(marks(self.settings.sharpness, 1)[0])
+        return self.settings, _ious(totals(self.settings.sharpness, 1)[0])
 
     def _choose(
-        self, name: str, values: Sequence[float], merit: Callable[[Settings], float], doubt: float
+        self, name: str, values: Sequence[Any], score: Callable[[Settings], float], margin: float
     ) -> None:
-        if name in self.given or len(values) == 1:
+        """Each step away from the present value must gain ``margin``."""
+        if name in self.fixed:
             return
-        now = getattr(self.settings, name)
-        rivals = [dataclasses.replace(self.settings, **{name: v}) for v in sorted({now, *values})]  # type: ignore[arg-type]
-        here = [getattr(rival, name) for rival in rivals].index(now)
-        merits = [merit(rival) - doubt * abs(index - here) for index, rival in enumerate(rivals)]
-        self.settings = rivals[max(range(len(rivals)), key=lambda i: (merits[i], i == here))]
+        values = sorted({now := getattr(self.settings, name), *values})
+        options, here = (
+            [dataclasses.replace(self.settings, **{name: v}) for v in values],
+            values.index(now),
+        )
+        scores = [
+            score(option) - margin * abs(index - here) for index, option in enumerate(options)
+        ]
+        self.settings = options[max(range(len(options)), key=lambda i: (scores[i], i == here))]
 
-    def _join(self, settings: Settings, **changes: float) -> Fusion:
-        return Fusion(dataclasses.replace(settings, **changes), self.shares, self.device)  # type: ignore[arg-type]
+    def _fusion(self, settings: Settings, **changes: Any) -> Fusion:
+        return Fusion(dataclasses.replace(settings, **changes), self.priors).to(self.device)
 
-    def _settled(self, settings: Settings, trials: Sequence[FoldPrediction]) -> list[Tensor]:
-        join = self._join(settings)
-        return [join.smooth_logits(trial.encoding.scores, trial.graph) for trial in trials]
+    def _logits(self, settings: Settings, views: Sequence[FoldPrediction]) -> list[Tensor]:
+        fusion = self._fusion(settings)
+        return [fusion.smooth_logits(view.encoding.logits, view.graph) for view in views]
 
-    def _votes(self, settings: Settings, trial: FoldPrediction) -> Tensor:
-        trial.bank.settings = settings
-        return trial.bank.vote(
-            trial.encoding.embeddings, trial.bank.retrieve(trial.encoding.descriptors)
+    def _votes(self, settings: Settings, view: FoldPrediction) -> Tensor:
+        view.bank.settings = settings
+        return view.bank.vote(
+            view.encoding.embeddings, view.bank.retrieve(view.encoding.descriptors)
         )
 
-    def _truth(self, trials: Sequence[FoldPrediction]) -> Tensor:
-        """Cells×classes: the held-out area of each class that the trial's model knew."""
+    def _truth(self, views: Sequence[FoldPrediction]) -> Tensor:
+        """Cells×classes: the held-out area of each class that the view's model knew."""
         parts = []
-        for trial in trials:
-            labels = by_cell(trial.mask).long()
-            areas = torch.zeros(len(labels), len(self.shares), device=self.device)
-            areas.scatter_add_(1, labels.clamp_min(0), (labels >= 0) * trial.weight)
-            parts.append(areas * trial.seen)
+        for view in views:
+            labels = by_cell(view.mask).long()
+            areas = torch.zeros(len(labels), len(self.priors), device=self.device)
+            areas.scatter_add_(1, labels.clamp_min(0), (labels >= 0) * view.weight)
+            parts.append(areas * view.seen)
         return torch.cat(parts)
 
-    def _mark(self, trial: FoldPrediction, belief: Tensor) -> tuple[Tensor, Tensor]:
-        """The confusion on the trial's points, and by how much the confidence exceeds the truth.
+    def _compare(self, view: FoldPrediction, belief: Tensor) -> tuple[Tensor, Tensor]:
+        """The confusion on the view's points, and by how much the confidence exceeds the accuracy.
 
         A class that the model did not know is left out of the first. It counts in the second,
         since new images will have such classes too.
         """
-        confidence, labels = refine(belief[0], trial.picture).max(dim=0)
-        held, size = trial.mask >= 0, len(self.shares)
-        truth, labels = trial.mask[held].long(), labels[held]
-        excess = (confidence[held].sum() - (labels == truth).sum()) * trial.weight
-        pairs = (truth * size + labels)[trial.seen[truth]]
-        return pairs.bincount(minlength=size**2).view(size, size) * trial.weight, excess
+        confidence, labels = bilateral_upsample(belief[0], view.picture, self.settings).max(dim=0)
+        held, size = view.mask >= 0, len(self.priors)
+        truth, labels = view.mask[held].long(), labels[held]
+        excess = (confidence[held].sum() - (labels == truth).sum()) * view.weight
+        pairs = (truth * size + labels)[view.seen[truth]]
+        return pairs.bincount(minlength=size**2).view(size, size) * view.weight, excess
 
 
 def _in_a_row(beliefs: list[Tensor]) -> Tensor:
@@ -194,6 +235,6 @@ def _ious(confusion: Tensor) -> Tensor:
     return (right / (true + confusion.sum(dim=0) - right)).where(true > 0, torch.nan)
 
 
-def _merit(confusion: Tensor) -> float:
+def _score(confusion: Tensor) -> float:
     """The sum of mean IoU and pixel accuracy, so that neither is bought with the other."""
     return float((_ious(confusion).nanmean() + confusion.trace() / confusion.sum()).nan_to_num(0))

@@ -1,15 +1,12 @@
 """Draw an explanation: the pixel, and the remembered images that voted on it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
-from torch import Tensor
 
-from pyscene.data import Dataset, as_dataset, fingerprint, open_dataset
-from pyscene.model.explanation import Explanation
-from pyscene.model.memory import PLACE_RANGE
-from pyscene.model.serialization import ModelState
+from pyscene.data import Color
 from pyscene.visualization.overlay import FAINT_INK, INK, PAPER, font, shorten, with_legend
 
 SIDE, GAP, CAPTION, EM = 220, 8, 26, 13
@@ -19,24 +16,22 @@ MARK = 13
 
 
 def draw_votes(
-    explanation: Explanation, photo: Tensor, contents: ModelState, data: Any
+    photo: np.ndarray,
+    pixel: tuple[int, int],
+    label: str,
+    votes: Sequence[Any],
+    voters: Sequence[tuple[str, float, np.ndarray]],
+    colors: dict[str, Color],
 ) -> Image.Image:
-    voters = dict(list(explanation.images.items())[:MAX_IMAGES])
-    photos = {} if data is None else _find(list(voters), contents, data)
-    colors = dict(zip(contents.classes, contents.colors, strict=True))
-    heaviest = max((vote.weight for vote in explanation.votes), default=1)
-
-    own = _fitted(photo.permute(1, 2, 0).cpu().numpy())
-    place = (np.add(explanation.pixel, 0.5) / photo.shape[1:]).tolist()
-    _mark(own, place, MARK / 2, colors[explanation.label])
-    panels = [(own, explanation.label, "")]
-    for name, share in voters.items():
-        panel = _fitted(photos[name]) if name in photos else _cells(contents, name)
-        for vote in explanation.votes:
-            if vote.image == name:
-                radius = max(MARK * (vote.weight / heaviest) ** 0.5, 2)
-                _mark(panel, vote.place, radius, colors[vote.label])
-        panels.append((panel, name, f"{share:.0%}  "))
+    """``voters`` has each image's name, its share of the vote and its picture."""
+    heaviest = max((vote.weight for vote in votes), default=1)
+    panels = [(_fitted(photo), label, "")]
+    _mark(panels[0][0], np.add(pixel, 0.5) / photo.shape[:2], MARK / 2, colors[label])
+    for name, share, picture in voters:
+        panels.append((_fitted(picture), name, f"{share:.0%}  "))
+        for vote in (vote for vote in votes if vote.image == name):
+            radius = max(MARK * (vote.weight / heaviest) ** 0.5, 2)
+            _mark(panels[-1][0], vote.place, radius, colors[vote.label])
 
     across, down = SIDE + GAP, SIDE + CAPTION
     size = min(len(panels), COLUMNS) * across + GAP, -(-len(panels) // COLUMNS) * down + GAP
@@ -48,28 +43,16 @@ def draw_votes(
         indent = face.getlength(note)
         draw.text((left, top + SIDE + 3), note, FAINT_INK, face)
         draw.text((left + indent, top + SIDE + 3), shorten(name, face, SIDE - indent), INK, face)
-
-    shares = np.zeros(len(contents.classes))
-    for vote in explanation.votes:
-        shares[contents.classes.index(vote.label)] += vote.weight
-    return with_legend(page, shares, contents.classes, contents.colors)
+    shares = np.array([sum(v.weight for v in votes if v.label == name) for name in colors])
+    return with_legend(page, shares, list(colors), list(colors.values()))
 
 
-def _find(names: list[str], contents: ModelState, data: Any) -> dict[str, np.ndarray]:
-    """The pixels of those remembered images that ``data`` holds, under their name or another."""
-    if not isinstance(data, Dataset | list | tuple):
-        data = open_dataset(data)
-    elif not isinstance(data, Dataset):
-        data = as_dataset(data, classes=contents.classes, purpose="test")
-    known = dict(zip(contents.memory.names, contents.memory.fingerprints, strict=True))
-    wanted, found = {known[name]: name for name in names}, {}
-    for entry in sorted(data.entries, key=lambda entry: entry.name not in names):
-        if not wanted:
-            break
-        image = entry.read().image
-        if (name := wanted.pop(fingerprint(image), None)) is not None:
-            found[name] = image
-    return found
+def draw_cells(places: np.ndarray, colors: np.ndarray) -> np.ndarray:
+    """A picture in which each point has the colour of the nearest of N×2 places, dimmed."""
+    from scipy.spatial import KDTree
+
+    nearest = KDTree(places).query(np.moveaxis(np.mgrid[:SIDE, :SIDE], 0, 2) / SIDE)[1]
+    return ((colors[nearest] + PAPER) // 2).astype(np.uint8)
 
 
 def _fitted(pixels: np.ndarray) -> Image.Image:
@@ -78,19 +61,6 @@ def _fitted(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels).resize((width, height))
 
 
-def _cells(contents: ModelState, name: str) -> Image.Image:
-    """What the memory knows of an image: each point in the colour of its nearest cell, dimmed."""
-    from scipy.spatial import KDTree
-
-    memory = contents.memory
-    index = memory.names.index(name)
-    start = int(memory.counts[:index].sum())
-    own = slice(start, start + int(memory.counts[index]))
-    points = np.moveaxis(np.mgrid[:SIDE, :SIDE], 0, 2) * (PLACE_RANGE / SIDE)
-    labels = memory.labels[own].numpy()[KDTree(memory.places[own].numpy()).query(points)[1]]
-    return Image.fromarray(((np.array(contents.colors)[labels] + PAPER) // 2).astype(np.uint8))
-
-
-def _mark(panel: Image.Image, place: Any, radius: float, color: Any) -> None:
+def _mark(panel: Image.Image, place: Any, radius: float, color: Color) -> None:
     centre = place[1] * panel.width, place[0] * panel.height
     ImageDraw.Draw(panel).circle(centre, radius, tuple(color), "white", 1 + (radius > 4))

@@ -7,41 +7,79 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 import transformers
 
 import pyscene
-from pyscene.backbones import Backbone
+from pyscene.backbones import PretrainedBackbone, hub
 from tests.scenes import LANDSCAPE, landscapes, save_backbone
 
 IMAGE = landscapes(1)[0][0]
 
 
-@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("kind", ["Dinov2", "Dinov2WithRegisters"])
-def test_the_features_are_those_of_transformers(kind, precision, tmp_path, monkeypatch):
-    monkeypatch.setattr("pyscene.backbones.backbone.fast_type", lambda device: precision)
-    monkeypatch.setattr("pyscene.backbones.backbone.QUERIES_AT_ONCE", 5)
+VIT = {
+    "hidden_size": 32,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 2,
+    "initializer_range": 0.2,
+}
+KINDS = {
+    "Dinov2": VIT | {"patch_size": 14},
+    "Dinov2WithRegisters": VIT | {"patch_size": 14},
+    "DINOv3ViT": VIT | {"patch_size": 16, "num_register_tokens": 4, "intermediate_size": 64},
+    "ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1]},
+    "ConvNext": {"hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1]},
+}
+
+
+def save_network(kind, folder):
     torch.manual_seed(0)
-    config = getattr(transformers, f"{kind}Config")(
-        hidden_size=32,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        patch_size=14,
-        initializer_range=0.2,
-    )
-    (network := getattr(transformers, f"{kind}Model")(config).eval()).save_pretrained(tmp_path)
-    images = torch.randint(256, (2, 3, 42, 56), dtype=torch.uint8)
+    config = getattr(transformers, f"{kind}Config")(**KINDS[kind])
+    network = getattr(transformers, f"{kind}Model")(config).eval().requires_grad_(False)
+    for name, weights in network.named_parameters():
+        if "norm" in name:  # or a norm that is applied twice, or left out, would not show
+            weights.add_(0.1 * torch.randn_like(weights))
+    network.save_pretrained(folder)
+    return network
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["Dinov2", "Dinov2WithRegisters", "DINOv3ViT", "ResNet"])
+def test_each_layer_is_that_of_transformers(kind, precision, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyscene.backbones.pretrained.fast_type", lambda device: precision)
+    monkeypatch.setattr("pyscene.backbones.pretrained.QUERIES_AT_ONCE", 5)
+    network = save_network(kind, tmp_path)
+    backbone = PretrainedBackbone.named(str(tmp_path)).on(torch.device("cpu"))
+    images = torch.randint(256, (2, 3, 4 * backbone.cell, 6 * backbone.cell), dtype=torch.uint8)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    expected = network((images / 255 - mean) / deviation).last_hidden_state[:, -12:]
-    found = Backbone(str(tmp_path))(images, [1, 2])
-    assert found.shape == (2, 3, 4, 2, 32)
-    error = (found[..., 1, :].flatten(1, 2) - expected).norm() / expected.norm()
-    assert error < (1e-5 if precision == torch.float32 else 0.05)
+    output = network((images / 255 - mean) / deviation, output_hidden_states=True)
+    if kind == "ResNet":
+        assert (backbone.strides, backbone.cell, backbone.multiple) == ([4, 8, 16, 32], 16, 32)
+        *fine, coarse = output.hidden_states[1:]
+        maps = [F.adaptive_avg_pool2d(one, (4, 6)) for one in fine]
+        maps.append(F.interpolate(coarse, (4, 6), mode="bilinear"))
+        expected = [F.layer_norm(one.flatten(2).mT, one.shape[1:2]) for one in maps]
+    else:
+        expected = [F.layer_norm(output.hidden_states[layer], [32]) for layer in (3, 8, 10)]
+        expected = [tokens[:, -24:] for tokens in (*expected, output.last_hidden_state)]
+    for found, wanted in zip(backbone(images).split(backbone.channels, 1), expected, strict=True):
+        error = (found.flatten(2).mT - wanted).norm() / wanted.norm()
+        assert error < (1e-4 if precision == torch.float32 else 0.15)
+
+
+@pytest.mark.parametrize("scale", [0, 2])
+@pytest.mark.parametrize("kind", ["DINOv3ViT", "ResNet", "ConvNext"])
+def test_other_backbones_fit_label_and_load(kind, scale, tiny, tmp_path):
+    save_network(kind, tmp_path)
+    options = tiny | {"backbone": tmp_path, "views": 2, "short_side": 128, "scale": scale}
+    pyscene.fit(landscapes(3), classes=LANDSCAPE, **options).save(tmp_path / "mine")
+    assert pyscene.evaluate(tmp_path / "mine", landscapes(2, seed=1)).pixel_accuracy > 0.8
 
 
 def test_a_model_holds_no_backbone_and_checks_the_one_it_finds(tiny, tmp_path, monkeypatch):
     folder, path = save_backbone(tmp_path / "backbone"), tmp_path / "model.safetensors"
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYSCENE_CACHE", str(tmp_path / "cache"))
     model = pyscene.fit(landscapes(1), classes=LANDSCAPE, **tiny | {"backbone": "backbone"})
     model.save(path)
     stored = {name.split(".")[1] for name in safetensors.torch.load_file(path) if "encoder" in name}
@@ -59,7 +97,7 @@ def test_a_model_holds_no_backbone_and_checks_the_one_it_finds(tiny, tmp_path, m
     )
 
 
-def test_what_is_no_dinov2_is_refused(tmp_path):
+def test_what_is_no_backbone_is_refused(tmp_path):
     transformers.ViTConfig().save_pretrained(tmp_path / "vit")
     weights = save_backbone(tmp_path / "part") / "model.safetensors"
     safetensors.torch.save_file(
@@ -68,7 +106,7 @@ def test_what_is_no_dinov2_is_refused(tmp_path):
     (save_backbone(tmp_path / "cut") / "model.safetensors").write_bytes(b"short")
     for name in ("vit", "part", "cut"):
         with pytest.raises(pyscene.InputError, match="cannot be the backbone"):
-            Backbone(str(tmp_path / name))
+            PretrainedBackbone.named(str(tmp_path / name))
 
 
 def test_transformers_is_imported_late_and_without_a_copy_the_error_says_what_to_do(tmp_path):
@@ -86,3 +124,27 @@ def test_transformers_is_imported_late_and_without_a_copy_the_error_says_what_to
         [sys.executable, "-c", program], env=os.environ | offline, text=True
     )
     assert "hf download facebook/dinov2-with-registers-small" in message
+
+
+def test_a_shared_model_holds_no_local_path(pretrained_file, tiny, tmp_path, monkeypatch):
+    assert os.fsencode(os.path.dirname(tiny["backbone"])) not in pretrained_file.read_bytes()  # noqa: PTH120
+    monkeypatch.setenv("PYSCENE_CACHE", str(tmp_path))  # as on another machine
+    with pytest.raises(pyscene.InputError, match="Set PYSCENE_BACKBONE"):
+        pyscene.load(pretrained_file)
+    monkeypatch.setenv("PYSCENE_BACKBONE", tiny["backbone"])
+    assert pyscene.load(pretrained_file).classes == tuple(LANDSCAPE)
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_the_hub_is_asked_for_the_revision_that_a_model_was_fitted_on(monkeypatch):
+    asked, load = [], transformers.AutoConfig.from_pretrained
+    monkeypatch.setattr(
+        transformers.AutoConfig,
+        "from_pretrained",
+        lambda name, **options: asked.append(options["revision"]) or load(name, **options),
+    )
+    architecture = pyscene.load("outdoor-dinov2").settings.architecture
+    source = PretrainedBackbone.named(architecture["backbone"]).source
+    revision, weights = hub.PINNED[architecture["backbone"]]
+    assert set(asked) == {revision} == {architecture["revision"], source["revision"]}
+    assert source["weights"] == weights

@@ -2,7 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from pyscene.backbones import CELL, NETWORKS, Branches, ContextNetwork, Metric
+from pyscene.backbones import CELL, NETWORKS, ContextNetwork
+from pyscene.backbones.convnet import folded
+from pyscene.model.heads import ConvNetHeads, Metric
 from pyscene.training import PRESETS
 
 FROM_SCRATCH = [name for name, preset in PRESETS.items() if preset.settings.network in NETWORKS]
@@ -63,10 +65,12 @@ def test_folding_changes_nothing_even_with_negative_scales(preset):
         if isinstance(module, nn.BatchNorm2d):
             nn.init.normal_(module.weight)
             nn.init.normal_(module.running_mean, std=0.1)
-    encoder = Branches(network, Metric(network, 2, 16)).eval()
-    torch.testing.assert_close(
-        encoder.ready(torch.device("cpu"))(images()), encoder(images()), atol=1e-4, rtol=1e-4
+    heads = ConvNetHeads(network, Metric(network, 2, 16)).eval()
+    found, expected = (
+        one(one.trunk()(images()), images(), 2)[:3]
+        for one in (folded(heads, torch.device("cpu")), heads)
     )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("classes", [8, 33])

@@ -1,8 +1,13 @@
 import numpy as np
 import torch
 
-from pyscene.model.bilateral import refine
+from pyscene.model import Settings
+from pyscene.model.bilateral import bilateral_upsample
 from tests.scenes import landscapes
+
+
+def refine(belief, guide):
+    return bilateral_upsample(belief, guide, Settings("patch", {}))
 
 
 def test_refined_beliefs_are_probabilities_and_a_flat_belief_stays_flat():

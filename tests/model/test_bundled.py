@@ -7,8 +7,8 @@ import pytest
 import skimage.data
 
 import pyscene
-from pyscene.model import editing
-from pyscene.model.serialization import BUNDLED_FOLDER
+from pyscene.catalog import BUNDLED_FOLDER
+from pyscene.inference import editing
 
 ROOT = Path(__file__).parents[2]
 

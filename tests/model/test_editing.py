@@ -5,7 +5,7 @@ import pytest
 
 import pyscene
 from pyscene.data import Sample
-from pyscene.model import editing
+from pyscene.inference import editing
 from tests.scenes import LANDSCAPE, landscapes
 
 YELLOW = (250, 230, 20)
@@ -104,3 +104,63 @@ def test_a_class_too_small_to_remember_is_named(model, caplog):
     model.add([(IMAGE, labels)], [*LANDSCAPE, "gnat"])
     assert "gnat" in caplog.text
     assert "gnat" not in model.classes
+
+
+def test_removing_a_correction_brings_the_earlier_results_back(pretrained, tmp_path):
+    (image, truth), digest = landscapes(8)[3], pretrained.digest
+    first = pretrained.add([(image, truth * 0)], LANDSCAPE)
+    assert (first.corrected, first.added, first.new_classes) == (first, [], [])
+    corrected = pretrained.label(image).probabilities
+    assert pretrained.add([(image, truth * 0)], LANDSCAPE).unchanged == first
+    assert pretrained.add([(image, truth * 0 + 1)], LANDSCAPE).corrected == first
+    assert len(pretrained.fingerprints) == 8
+    assert (pretrained.label(image).labels == 1).mean() > 0.8
+
+    pretrained.save(tmp_path / "mine")
+    model = pyscene.load(tmp_path / "mine", "cpu")
+    model.remove(first)
+    np.testing.assert_array_equal(model.label(image).probabilities, corrected)
+    model.remove(first)
+    assert model.digest == digest
+
+
+def test_an_extended_index_votes_as_a_new_one_does(pretrained):
+    before = pretrained.label(IMAGE)
+    pretrained.add([(IMAGE, TRUTH), (landscapes(1)[0][0], TRUTH)], ["sky", "ground", "sun"])
+    rebuilt = pyscene.Model(pretrained.state, "cpu").label(IMAGE)
+    np.testing.assert_array_equal(pretrained.label(IMAGE).probabilities, rebuilt.probabilities)
+    assert {vote.image for vote in before.explain(9, 9).votes} <= set(before.exemplars)
+
+
+def test_every_image_votes_in_a_fixed_scale_model_however_many_are_added(tiny):
+    model = pyscene.fit(landscapes(1), classes=LANDSCAPE, scale=0.5, **tiny)
+    model.add(landscapes(70, seed=5), LANDSCAPE)
+    assert len(model.label(IMAGE).exemplars) == 71
+
+
+def test_an_edit_keeps_the_files_mode_and_link_and_leaves_nothing_beside_it(model, tmp_path):
+    model.save(path := tmp_path / "private.safetensors")
+    path.chmod(0o600)
+    (link := tmp_path / "link").symlink_to(path)
+    with editing(link) as edited:
+        edited.add([(IMAGE, TRUTH)], LANDSCAPE)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+    assert sorted(tmp_path.iterdir()) == [link, path]
+    assert len(pyscene.load(path).fingerprints) == 13
+
+
+def test_without_locks_an_edit_never_replaces_another(model, tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(38, "Function not implemented")
+
+    def race():
+        with editing(path) as slow:
+            with editing(path) as quick:
+                quick.add([(IMAGE, TRUTH)], LANDSCAPE)
+            slow.remove(list(slow.fingerprints)[:2])
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    model.save(path := tmp_path / "shared")
+    with pytest.raises(pyscene.InputError, match="meanwhile"):
+        race()
+    assert len(pyscene.load(path).fingerprints) == 13

@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 import torch
 
+from pyscene.backbones import PatchNetwork
 from pyscene.model import Settings
 from pyscene.model.bank import MemoryBank
-from pyscene.model.memory import cell_labels, concatenate, memorise, thin
+from pyscene.model.heads import ConvNetHeads
+from pyscene.model.memory import BankFeatures, cell_labels, concatenate, thin
 from pyscene.model.resize import centres
+from pyscene.training.presets import LAYERS
 
 CPU, SEEN = torch.device("cpu"), torch.ones(5, dtype=torch.bool)
+HEADS = ConvNetHeads(PatchNetwork(5, LAYERS))
 
 
 def random_memory(seed):
@@ -19,7 +23,9 @@ def random_memory(seed):
         labels = torch.tensor(cells)
         embeddings = torch.tensor(rng.normal(size=(4, 8, 8)), dtype=torch.float32)
         keys, places = embeddings.flatten(1).T, torch.cartesian_prod(centres(8), centres(8))
-        parts.append(memorise(str(index), "", keys[0], keys, labels.flatten(), places))
+        parts.append(
+            BankFeatures(keys, labels.flatten(), places, keys[:1]).entry(HEADS, str(index), "")
+        )
     return concatenate(parts)
 
 
@@ -28,7 +34,7 @@ def test_rare_classes_are_topped_up_to_the_count_and_no_cell_votes_twice(seed):
     memory = random_memory(seed)
     bank = MemoryBank(memory, SEEN, Settings("patch", {}, auxiliary=10, rare=0.02), CPU)
     exemplars = bank.retrieve(bank.descriptors)
-    for nearest, extra in zip(exemplars, bank.auxiliary.ranges(exemplars), strict=True):
+    for nearest, extra in zip(exemplars, bank.auxiliary(exemplars), strict=True):
         own = [cell for span in bank.spans[nearest].tolist() for cell in range(*span)]
         cells = own + [cell for span in extra.tolist() for cell in range(*span)]
         assert len(set(cells)) == len(cells) <= bank.max_candidates
@@ -46,7 +52,7 @@ def test_the_vote_is_equation_5_over_the_exemplars_cells():
     belief = bank.vote(embeddings, torch.tensor([[7, 2]]))
     cells = torch.cat([torch.arange(7 * 64, 8 * 64), torch.arange(2 * 64, 3 * 64)])
     distances, nearest = (
-        (bank.keys[cells] - embeddings[0, :, 1, 2]).norm(dim=1).topk(20, largest=False)
+        (bank.index.keys[cells] - embeddings[0, :, 1, 2]).norm(dim=1).topk(20, largest=False)
     )
     heights = (cells[nearest] % 64 // 8 + 0.5) / 8
     weights = torch.exp(-2 * distances - 5 * (heights - 1.5 / 4).abs())
@@ -63,7 +69,7 @@ def test_a_cell_takes_its_commonest_label_even_from_one_pixel():
 
 def test_thinning_keeps_every_class_and_favours_small_ones():
     labels = torch.tensor([-1] * 100 + [0] * 900 + [1] * 30 + [2])
-    counts = labels[thin(labels, 100)].bincount()
+    counts = labels[thin(labels, 100, 0.7)].bincount()
     assert counts.sum() == 100
     assert counts[1] / 30 > 2 * counts[0] / 900
     assert counts[2] == 1

@@ -2,8 +2,17 @@ import pytest
 import torch
 
 import pyscene
-from pyscene.model.propagation import COUNT, OWN_DISTANCE, STEPS, neighbour_graph, spread
+from pyscene.model import Settings
+from pyscene.model.propagation import neighbour_graph, propagate
 from tests.scenes import landscapes
+
+COUNT, OWN_DISTANCE, STEPS = 20, 1.5, 3
+
+
+def spread(belief, affinity, amount):
+    options = {"spread_cells": COUNT, "spread_self": OWN_DISTANCE, "spread_steps": STEPS}
+    settings = Settings("pretrained", {}, spread=amount, **options)
+    return propagate(belief, neighbour_graph(affinity, settings), settings)
 
 
 def beliefs(*shape):
@@ -18,7 +27,7 @@ def test_spreading_is_label_propagation_within_each_image():
     walk, expected = (-squares / 2).masked_fill(far, -torch.inf).softmax(dim=2), first.flatten(2)
     for _ in range(STEPS):
         expected = 0.25 * first.flatten(2) + 0.75 * expected @ walk.mT
-    torch.testing.assert_close(spread(first, neighbour_graph(affinity), 0.75).flatten(2), expected)
+    torch.testing.assert_close(spread(first, affinity, 0.75).flatten(2), expected)
 
 
 def test_a_stray_cell_is_outvoted_unless_it_looks_different():
@@ -27,13 +36,13 @@ def test_a_stray_cell_is_outvoted_unless_it_looks_different():
     affinity[0, 3] += 5
     labels[3] = labels[40] = 1
     belief = torch.eye(2)[labels].T.view(1, 2, 8, 8)
-    found = spread(belief, neighbour_graph(affinity), 0.9).argmax(dim=1).flatten()
+    found = spread(belief, affinity, 0.9).argmax(dim=1).flatten()
     assert found.nonzero()[:, 0].tolist() == [3]
 
 
 def test_a_cell_alone_keeps_its_belief():
     belief = beliefs(2, 3, 1, 1)
-    torch.testing.assert_close(spread(belief, neighbour_graph(torch.ones(2, 1, 4)), 1), belief)
+    torch.testing.assert_close(spread(belief, torch.ones(2, 1, 4), 1), belief)
 
 
 def test_it_changes_the_local_belief_alone_and_needs_a_backbone(pretrained, model):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from pyscene.model import Settings
 from pyscene.model.resize import resize_labels, working_size
 
 
@@ -15,7 +16,7 @@ from pyscene.model.resize import resize_labels, working_size
     ],
 )
 def test_the_short_side_sets_the_scale(size, expected):
-    assert working_size(size, 256, 8, 32) == expected
+    assert working_size(size, Settings("patch", {}, short_side=256), 8) == expected
 
 
 def test_a_thin_stroke_survives_shrinking():

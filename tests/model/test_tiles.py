@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import pyscene
-from pyscene.data import Sample
-from pyscene.model.views import views_of
+from pyscene.inference.strategies import Strategy
+from pyscene.model import Beliefs, Segmenter
 from tests.scenes import FIELD, QUICK, fields
 
 ((IMAGE, TRUTH),) = fields(1, 700, seed=1)
@@ -48,26 +48,25 @@ def test_strips_are_the_whole_images_labels(tiled, shape):
     np.testing.assert_array_equal(confidence, result.confidence)
 
 
-def test_no_seam_shows_between_bands_or_tiles(tiled, monkeypatch):
+def test_no_seam_shows_between_strips_or_tiles(tiled, monkeypatch):
     labels, confidence = strips(tiled, IMAGE)
     for shift in [(37, 53), (-5, 400)]:
         assert (strips(tiled, IMAGE, shift=shift)[0] != labels).mean() < 0.01
-    monkeypatch.setattr("pyscene.model.tiled.BAND_VALUES", 1)
+    monkeypatch.setattr("pyscene.inference.strategies.STRIP_VALUES", 1)
     np.testing.assert_allclose(strips(tiled, IMAGE)[1], confidence, atol=0.01)
 
 
 def test_a_blend_of_tiles_has_no_step(tiled, monkeypatch):
     """Tiles that flatly contradict each other still fade from one to the next."""
-    segmenter, count = tiled._labeller(tiled.device), iter(range(10**6))
+    count = iter(range(10**6))
 
-    def contradict(_, images):
-        cells = images.shape[2] // segmenter.encoder.cell
+    def contradict(_, encoding):
         flat = [
-            torch.eye(3)[next(count) % 2, :, None, None].expand(3, cells, cells) for _ in images
+            torch.eye(3)[next(count) % 2, :, None, None].expand_as(one) for one in encoding.logits
         ]
-        return *[torch.stack(flat).to(tiled.device)] * 3, torch.zeros(len(images), 0)
+        return Beliefs(*[torch.stack(flat).to(tiled.device)] * 3, torch.zeros(len(flat), 0))
 
-    monkeypatch.setattr(type(segmenter), "__call__", contradict)
+    monkeypatch.setattr(Segmenter, "believe", contradict)
     belief = tiled.label(np.zeros((112, 700, 3), np.uint8)).probabilities[0]
     assert np.ptp(belief) > 0.99
     assert np.abs(np.diff(belief)).max() < 0.06
@@ -76,8 +75,8 @@ def test_a_blend_of_tiles_has_no_step(tiled, monkeypatch):
 def test_the_chosen_tiles_hold_the_rare_class_and_stand_for_the_rest(tiled):
     labels = np.zeros((1120, 1120), np.int16)
     labels[960:970, 30:40] = 2
-    sample = Sample("", np.zeros((1120, 1120, 3), np.uint8), labels)
-    views = views_of(sample, tiled.settings, tiled._contents.encoder, 30)
+    pixels = torch.zeros(3, 1120, 1120, dtype=torch.uint8)
+    views = Strategy.of(tiled.settings, tiled.state.backbone).views(pixels, labels, 30)
     (rare,) = (view for view in views if view.mask.max() == 2)
     assert (len(views), rare.weight) == (30, 1)
     assert sum(view.weight for view in views) == pytest.approx(100, rel=0.4)

@@ -4,7 +4,7 @@ import torch
 
 import pyscene
 from pyscene.training import PRESETS, trainer
-from pyscene.training.checkpoint import Checkpoint
+from pyscene.training.cache import FeatureCache
 from pyscene.training.optimizer import Optimizer
 from tests.scenes import BRIEF, COASTS, LANDSCAPE, QUICK, SIDE, coasts, landscapes
 
@@ -38,13 +38,17 @@ def test_only_the_global_belief_tells_look_alikes_apart(preset):
     assert accuracy(0.5) > 0.85
 
 
+def stages_in(path):
+    cache = FeatureCache(path)
+    names = dict.fromkeys(name[6:-2] for name in cache.names() if name.startswith("stage"))
+    return {name: trainer.saved_state(cache, name) for name in names}
+
+
 def test_context_maps_show_their_classes(tmp_path):
     model = fit(preset="context", epochs=10, checkpoint=tmp_path / "run")
-    stages = Checkpoint(tmp_path / "run")
-    assert list(stages.marks) == ["Context learner", "Dependent features", "Fine-tuning"]
-    first, second, third = (
-        stages.state(stage, "weights")["layers.0.learner.1.weight"] for stage in stages.marks
-    )
+    stages = stages_in(tmp_path / "run")
+    assert list(stages) == ["Context learner", "Dependent features", "Fine-tuning"]
+    first, second, third = (stages[stage]["weights.layers.0.learner.1.weight"] for stage in stages)
     assert torch.equal(first, second)
     assert not torch.equal(second, third)
 
@@ -57,7 +61,7 @@ def test_context_maps_show_their_classes(tmp_path):
 
 def test_the_metric_pulls_a_class_together(tmp_path):
     def spread(model):
-        memory = model._contents.memory
+        memory = model.state.memory
         keys = memory.codes * memory.scales.repeat_interleave(memory.counts)[:, None]
         return pyscene.ops.pairwise_hinge_loss(keys, memory.labels, tau=3, reduction="mean")
 
@@ -98,7 +102,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(preset, step, tmp_path, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         fit(preset=preset, device="cpu", checkpoint=tmp_path / "run")
     resumed = fit(preset=preset, device="cpu", checkpoint=tmp_path / "run")
-    total = sum(mark.step for mark in Checkpoint(tmp_path / "run").marks.values())
+    total = sum(state["step"] for state in stages_in(tmp_path / "run").values())
     assert len(done) == total + 3
     np.testing.assert_array_equal(resumed.label(TEST[0][0]).probabilities, unbroken)
 

@@ -3,11 +3,13 @@ import pytest
 import torch
 
 import pyscene
-from pyscene.backbones import Backbone
+from pyscene.backbones import PretrainedBackbone
 from pyscene.training.cache import FeatureCache
 from pyscene.training.cross_validation import Folds
+from pyscene.training.fitting import Fit
 from pyscene.training.pretrained.training import PretrainedTraining
-from tests.scenes import LANDSCAPE, SIDE, landscapes, save_backbone
+from pyscene.training.trainer import saved_state
+from tests.scenes import LANDSCAPE, SIDE, landscapes, paint, save_backbone
 
 TRAIN, TEST = landscapes(8), landscapes(4, seed=1)
 
@@ -54,7 +56,7 @@ def test_the_join_follows_the_better_belief(fit):
 
 
 def test_given_settings_are_not_fitted(fit):
-    given = {"alpha": 7, "vote_weight": 0.95, "sharpness": 1, "exemplars": 3, "smoothing": 0.1}
+    given = {"alpha": 7, "vote_weight": 0.95, "sharpness": 1, "exemplars": 3, "spread": 0.1}
     settings = fit(TRAIN[:2], **given).settings
     assert {name: getattr(settings, name) for name in given} == given
 
@@ -89,7 +91,7 @@ def test_a_flat_image_and_another_patch_size_give_finite_beliefs(fit, tmp_path):
 @pytest.mark.parametrize(("images", "tiles"), [(1, 16), (3, 1), (4, 1), (30, 5), (100_000, 1)])
 def test_folds_hold_out_a_bounded_part(images, tiles):
     folds = Folds(images, tiles, num_classes=3, seed=0)
-    assert 0 < folds.examined.sum() * tiles <= 2 * 320
+    assert 0 < folds.validated.sum() * tiles <= 2 * 320
     places = torch.rand(200, 2, generator=torch.Generator().manual_seed(0))
     assert len(folds.of(0, places).unique()) == (1 if images >= 4 else 4)
 
@@ -99,33 +101,31 @@ def test_a_held_out_image_is_in_neither_the_training_nor_the_memory(fit, monkeyp
     pairs = [
         (image, np.full_like(labels, index)) for index, (image, labels) in enumerate(TRAIN[:4])
     ]
-    trials, fit_fold = [], PretrainedTraining.fit_fold
-    monkeypatch.setattr(
-        PretrainedTraining, "fit_fold", lambda *given: trials.extend(fit_fold(*given)) or []
-    )
+    predictions, predict = [], Fit.predict
+    monkeypatch.setattr(Fit, "predict", lambda *given: predictions.extend(predict(*given)) or [])
     fit(pairs, list("abcd"))
-    assert len(trials) == 4
-    for trial in trials:
-        own = trial.mask.max()
-        assert not trial.seen[own]
-        assert own not in trial.bank.labels
+    assert len(predictions) == 4
+    for prediction in predictions:
+        own = prediction.mask.max()
+        assert not prediction.seen[own]
+        assert own not in prediction.bank.labels
 
 
 def test_the_features_to_train_on_keep_within_their_cap(fit, monkeypatch):
-    sizes, fit_final = [], PretrainedTraining.fit_final
+    sizes, train = [], PretrainedTraining.train
 
-    def measured(school):
-        sizes.append(school.lessons.features.nbytes)
-        return fit_final(school)
+    def measured(training, *arguments):
+        sizes.append(training.samples.features.nbytes)
+        return train(training, *arguments)
 
-    monkeypatch.setattr(PretrainedTraining, "fit_final", measured)
+    monkeypatch.setattr(PretrainedTraining, "train", measured)
     model = fit(feature_megabytes=1, views=4)
     assert 0.8e6 < sizes[0] <= 1e6
     assert pyscene.evaluate(model, TEST).mean_iou > 0.85
 
 
 def test_a_resumed_fit_equals_an_unbroken_one(fit, pretrained, tmp_path, monkeypatch):
-    calls, forward = [], Backbone.__call__
+    calls, forward = [], PretrainedBackbone.forward
 
     def counted(*arguments):
         calls.append(None)
@@ -133,7 +133,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(fit, pretrained, tmp_path, monkeyp
             raise KeyboardInterrupt
         return forward(*arguments)
 
-    monkeypatch.setattr(Backbone, "__call__", counted)
+    monkeypatch.setattr(PretrainedBackbone, "forward", counted)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=(path := tmp_path / "run"), device="cpu")
     path.write_bytes(saved := path.read_bytes()[:-100])
@@ -145,7 +145,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(fit, pretrained, tmp_path, monkeyp
     assert len(calls) == 6 + 4
 
 
-def test_a_journal_leaves_another_file_alone(tmp_path):
+def test_a_cache_leaves_another_file_alone(tmp_path):
     (path := tmp_path / "notes").write_text("mine")
     with pytest.raises(pyscene.InputError):
         FeatureCache(path, "key")
@@ -193,3 +193,40 @@ def test_the_defaults_learn_from_one_image_on_the_real_backbone():
 def test_tiles_are_not_spread_unless_that_is_asked_for(fit):
     assert fit(TRAIN[:1], scale=2).settings.spread == 0
     assert fit(TRAIN[:1], scale=2, spread=0.3).settings.spread == 0.3
+
+
+def frames(scenes, count, rng):
+    """Each scene has colours of its own, so its frames foretell each other and no other scene."""
+    pairs = []
+    for _, labels in landscapes(scenes, seed=7):
+        colors = rng.integers(0, 256, (3, 3))
+        moved = (np.roll(labels, shift, axis=1) for shift in range(count))
+        pairs += [(paint(mask, colors, rng, noise=4), mask) for mask in moved]
+    return pairs
+
+
+@pytest.mark.parametrize("scenes", [3, 6])
+def test_frames_of_one_video_share_a_fold(fit, scenes):
+    model = fit(frames(scenes, 4, np.random.default_rng(0)), short_side=112)
+    assert 0 <= np.mean(list(model.held_out.values())) < 0.6
+
+
+def test_no_estimate_is_shown_from_one_image_its_copies_or_scribbles(fit, capsys):
+    strokes = np.zeros((SIDE, SIDE), bool)
+    strokes[4::12, 4::12] = True
+    scribbled = [(image, np.where(strokes, labels, -1)) for image, labels in TRAIN]
+    for pairs in (TRAIN[:1], TRAIN[:1] * 5, scribbled[:1], scribbled):
+        assert fit(pairs, short_side=112, progress=True).held_out == {}
+        assert "No accuracy is estimated" in capsys.readouterr().err
+
+
+def test_a_stage_that_was_cut_off_resumes_from_the_state_before(tmp_path):
+    cache = FeatureCache(path := tmp_path / "run", "key")
+    for step in (1, 2, 3):
+        cache.write(f"stage a {step % 2}", {"step": torch.tensor(step), "w": torch.full([9], step)})
+    cache.write("last", {"empty": torch.zeros(0, 3)})
+    cache.close()
+    assert saved_state(FeatureCache(path), "a")["step"] == 3
+    path.write_bytes(path.read_bytes().replace(bytes([3, *[0] * 7]) * 4, bytes(32), 1))
+    assert saved_state(cache := FeatureCache(path), "a")["step"] == 2
+    assert cache.read("last")["empty"].shape == (0, 3)

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from pyscene.backbones import Branches, PatchNetwork
-from pyscene.data import Sample
-from pyscene.model import Settings
-from pyscene.training.config import TrainConfig
-from pyscene.training.metric import nearest_others
+from pyscene.backbones import PatchNetwork
+from pyscene.inference.strategies import View
+from pyscene.training.cache import FeatureCache, flatten
 from pyscene.training.presets import LAYERS
-from pyscene.training.sampling import HybridSampler, hybrid_shares
-from pyscene.training.scenes import Scenes
+from pyscene.training.scratch.config import TrainConfig
+from pyscene.training.scratch.metric import nearest_others
+from pyscene.training.scratch.sampling import HybridSampler, hybrid_shares
+from pyscene.training.scratch.views import CachedViews
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -34,10 +34,13 @@ def sampler(**changes):
     labels = np.zeros((4, 128, 128), np.int16)
     labels[:, :, 96:] = 1
     labels[0, 40:48, 40:48] = 2
-    images = (labels == 1)[..., None].repeat(3, axis=3).astype(np.uint8) * 200
-    network, settings = PatchNetwork(3, LAYERS), Settings("patch", {}, short_side=128)
-    scenes = Scenes(map(Sample, "abcd", images, labels), 3, settings, Branches(network))
-    return HybridSampler(scenes, network, TrainConfig(eta=0.05, **changes))
+    cache, config = FeatureCache(None), TrainConfig(eta=0.05, **changes)
+    for index, mask in enumerate(torch.tensor(labels)):
+        view = View((mask == 1).expand(3, -1, -1).byte() * 200, mask, torch.zeros(256, 2))
+        cache.write(f"image {index}", flatten("view", [view]))
+    return HybridSampler(
+        CachedViews(cache, range(4), 3), PatchNetwork(3, LAYERS), config.crop, config
+    )
 
 
 @pytest.mark.parametrize("crop", [8, 64])

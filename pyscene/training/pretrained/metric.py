@@ -16,7 +16,7 @@ from pyscene import ops
 from pyscene.devices import fast_type
 from pyscene.training.optimizer import OptimizerConfig
 from pyscene.training.pretrained.config import PretrainedConfig
-from pyscene.training.pretrained.head import BalancedSampler
+from pyscene.training.pretrained.samples import BalancedSampler
 from pyscene.training.trainer import Stage, Trainer
 
 LEARNED, RANDOM = 1 / 4, 1 / 8
@@ -47,7 +47,7 @@ class MetricTrainer:
         )
 
     def train(
-        self, sampler: BalancedSampler, recipe: PretrainedConfig, trainer: Trainer, name: str
+        self, sampler: BalancedSampler, config: PretrainedConfig, trainer: Trainer, name: str
     ) -> Tensor:
         """The metric's weights, size×F."""
         rows = nn.Linear(len(self.basis), self.learned, bias=False).to(trainer.device)
@@ -57,16 +57,16 @@ class MetricTrainer:
         basis = self.basis.to(fast_type(trainer.device))
 
         def loss(rng: np.random.Generator) -> Tensor:
-            features, shares = (part.to(trainer.device) for part in sampler.draw(rng, PAIRED))
-            share, labels = shares.max(dim=1)
+            features, targets = (part.to(trainer.device) for part in sampler.draw(rng, PAIRED))
+            share, labels = targets.max(dim=1)
             embeddings = rows(F.normalize((features.to(basis.dtype) @ basis.T).float()))
             labels = labels.where(share > 0.5, -1)
             return ops.pairwise_hinge_loss(
-                embeddings, labels, tau=recipe.metric_tau, reduction="mean"
+                embeddings, labels, tau=config.metric_tau, reduction="mean"
             )
 
-        descent = OptimizerConfig("adamw", "linear", recipe.metric_learning_rate)
-        trainer.run(Stage(name, recipe.metric_steps, descent, rows, rows, loss), rows)
+        optimizer = OptimizerConfig("adamw", "linear", config.metric_learning_rate)
+        trainer.run(Stage(name, config.metric_steps, optimizer, rows, rows, loss), rows, config)
         return torch.cat([self.fixed, self._sized(rows.weight @ self.basis, LEARNED_LENGTH)])
 
     def _sized(self, rows: Tensor, length: float) -> Tensor:

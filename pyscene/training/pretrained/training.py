@@ -1,152 +1,190 @@
-"""Teach an encoder from the features' records: without one fold at a time, and at last with all."""
+"""Run a frozen backbone over the images once, and train the heads on what is kept of that."""
 
-from collections.abc import Iterator, Sequence
+import copy
+import dataclasses
+from collections.abc import Collection, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.backbones.pretrained import DEPTHS
-from pyscene.model.bank import MemoryBank
-from pyscene.model.memory import Memory, concatenate, memorise
-from pyscene.model.propagation import neighbour_graph
-from pyscene.training.cache import FeatureCache
-from pyscene.training.cross_validation import Folds
-from pyscene.training.pretrained.head import BalancedSampler, train_head
+from pyscene.backbones import PretrainedBackbone
+from pyscene.data import Dataset
+from pyscene.errors import InputError
+from pyscene.inference.inputs import FeatureMaps, extract
+from pyscene.inference.strategies import View
+from pyscene.model import Settings
+from pyscene.model.heads import Heads, PretrainedHeads
+from pyscene.model.memory import BankFeatures
+from pyscene.model.resize import resize_image, resize_labels
+from pyscene.training.base import Training
+from pyscene.training.cache import flatten, unflatten
+from pyscene.training.cross_validation import POINTS, Folds, ValidationSample
+from pyscene.training.pretrained.classifier import train_classifier
+from pyscene.training.pretrained.config import PretrainedConfig
 from pyscene.training.pretrained.metric import MetricTrainer
-from pyscene.training.pretrained.samples import (
-    POINTS,
-    BankFeatures,
-    Extractor,
-    PatchSamples,
-    ValidationSample,
-    unpack,
-)
+from pyscene.training.pretrained.samples import BalancedSampler, PatchSamples, augmented
+from pyscene.training.scales import choose_scale, for_tiles
 from pyscene.training.trainer import Trainer
-from pyscene.training.tuning import FoldPrediction
 
-STATISTICS_CELLS = 16_000
-NO_FOLD = -1
-UNSEEN_SCORE = -1e4
+SIDE = 32
+"""Cells along a scene's short side, or along a tile's."""
+MEMORY_CELLS, MIN_CELLS, MAX_CELLS = 72_000, 16, 512
+"""The memory's budget, about 7 MB, and the least and the most that one image gets of it."""
+CANDIDATES = 16_000
+"""Cells that the exemplars bring to a vote."""
+FEW_VIEWS, MAX_VIEWS = 90, 8
+"""A small set is augmented up to the first in all, and to the second for each image."""
+TILES, MIN_TILES = 160, 2
+"""At a fixed scale, the tiles that the images share, and the fewest that each is given."""
+MAX_SAMPLES = 512
+"""Cells of one view to train on. The rest are much like them."""
+UNLABELLED, STATISTICS_CELLS = 16, 16_000
+"""Cells drawn whatever their labels, for the features' statistics: of each view, and in all."""
+GAINS, BAND_GAIN = (0.4, 0.5, 0.5, 1.0), 0.5
+"""The deviation that each layer's features get. Early ones overfit, so they count for less.
+
+The spectral bands together get as much length as the last layer times the second number.
+"""
 
 
-class PretrainedTraining:
+class PretrainedTraining(Training):
     def __init__(
         self,
-        cache: FeatureCache,
-        names: Sequence[str],
-        folds: Folds,
-        extractor: Extractor,
-        trainer: Trainer,
+        settings: Settings,
+        config: PretrainedConfig,
+        data: Dataset,
+        planes: int,
+        given: Collection[str],
+        seed: int,
+        device: torch.device,
     ) -> None:
-        self.cache, self.names, self.folds, self.trainer = cache, names, folds, trainer
-        self.encoder = encoder = extractor.encoder
-        self.settings, self.recipe = extractor.settings, extractor.recipe
-        self.keepsakes: dict[int, tuple[str, BankFeatures]] = {}
-        """By image: its fingerprint, and what its memory is made from."""
-        self.area = 0.0
-        sample = self._read(extractor.capacity).to(trainer.device, torch.float32)
-        self._standardise(sample)
-        self.metric = MetricTrainer(encoder.standardise(sample), self.settings.metric_size)
-        areas = self._syllabus(NO_FOLD).areas
-        self.shares = areas / areas.sum()
-
-    def fit_fold(self, fold: int) -> list[FoldPrediction]:
-        """Train without a fold, and encode its views."""
-        held = self.lesson_folds == fold
-        if held.all() or not held.any():
-            return []
-        seen = self._teach(fold, f" without fold {fold + 1}").areas > 0
-        if not (memory := self._memory(fold)):
-            return []
-        bank = MemoryBank(concatenate(memory), seen, self.settings, self.trainer.device)
-        return list(self._trials(fold, bank, seen.to(self.trainer.device)))
-
-    def fit_final(self) -> Memory:
-        """Train on everything, leave the encoder as its file will hold it, and give its memory."""
-        self._teach(NO_FOLD, "")
-        self.encoder.half().float()
-        memory = concatenate(self._memory(NO_FOLD))
-        self.encoder.half()
-        return memory
-
-    def _read(self, capacity: int) -> Tensor:
-        """Gather the cache's lessons and keepsakes, and give a sample of all its cells."""
-        features = torch.empty(capacity, len(self.encoder.mean), dtype=torch.float16)
-        rest, cells, filled = [], [], 0
-        for index in range(len(self.cache)):
-            if not (record := self.cache[index]):
-                continue
-            for lessons in unpack(record, PatchSamples):
-                features[filled : (filled := filled + len(lessons.labels))] = lessons.features
-                rest.append((*lessons[1:], self.folds.of(index, lessons.places)))
-            pixels = bytes(record["fingerprint"].tolist()).decode()
-            self.keepsakes[index] = pixels, next(unpack(record, BankFeatures))
-            cells.append(record["cells"][: -(-STATISTICS_CELLS // len(self.cache))].clone())
-            self.area += float(record["area"])
-        labels, weights, places, self.lesson_folds = map(torch.cat, zip(*rest, strict=True))
-        self.lessons = PatchSamples(features[:filled], labels, weights, places)
-        sample = torch.cat(cells)
-        return sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))]
-
-    def _trials(self, fold: int, bank: MemoryBank, seen: Tensor) -> Iterator[FoldPrediction]:
-        device, levels = self.trainer.device, self.settings.levels
-        for index in filter(lambda index: self.folds.examines(index, fold), self.keepsakes):
-            for features, mask, picture, places, weight in unpack(
-                self.cache[index], ValidationSample
-            ):
-                out = (self.folds.of(index, places) == fold).view(features.shape[:2])
-                mask = mask.where(out.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1)
-                if mask.max() < 0:
-                    continue
-                features, mask, picture = (part.to(device) for part in (features, mask, picture))
-                encoding = self.encoder.from_features(features[None], picture[None], levels)
-                encoding.scores[:, ~seen] = UNSEEN_SCORE
-                assert encoding.affinity is not None
-                graph, encoding = (
-                    neighbour_graph(encoding.affinity),
-                    encoding._replace(affinity=None),
-                )
-                yield FoldPrediction(encoding, graph, bank, seen, mask, picture, float(weight))
-
-    def _standardise(self, sample: Tensor) -> None:
-        """Set the encoder's mean and gain, and apply them to the lessons."""
-        encoder = self.encoder
-        layers = (sample - sample.mean(dim=0)).unflatten(1, (len(DEPTHS), -1))
-        spreads = layers.square().mean(dim=(0, 2)).sqrt().clamp_min(1e-2)
-        encoder.mean.copy_(sample.mean(dim=0).half())
-        gains = spreads.new_tensor(list(DEPTHS.values())) / spreads
-        encoder.gain.copy_(gains.repeat_interleave(layers.shape[2]).half())
-        for part in self.lessons.features.split(4096):
-            part.copy_(encoder.standardise(part.to(sample.device)))
-
-    def _syllabus(self, fold: int) -> BalancedSampler:
-        return BalancedSampler(
-            self.lessons, self.lesson_folds != fold, self.encoder.head.output.out_features
+        architecture, count = settings.architecture, len(data)
+        if (
+            not isinstance(architecture["hidden"], int)
+            or min(architecture["hidden"], settings.metric_size) < 1
+        ):
+            raise InputError(
+                "The settings hidden and metric_size must be whole numbers, 1 or more."
+            )
+        self.backbone = backbone = PretrainedBackbone.named(str(architecture["backbone"]))
+        short_side, scale = settings.short_side or SIDE * backbone.cell, settings.scale
+        if not {"scale", "short_side"} & set(given):
+            scale = choose_scale(data, short_side, backbone.cell)
+        cells = settings.cells or min(max(MEMORY_CELLS // count, MIN_CELLS), MAX_CELLS)
+        settings = dataclasses.replace(
+            settings,
+            architecture=architecture | backbone.source,
+            short_side=short_side,
+            scale=scale,
+            metric_size=min(settings.metric_size, backbone.channels[-1]),
+            cells=cells,
+            exemplars=settings.exemplars if "exemplars" in given else -(-CANDIDATES // cells),
         )
-
-    def _teach(self, fold: int, name: str) -> BalancedSampler:
-        sampler, hidden = self._syllabus(fold), self.settings.architecture["hidden"]
-        self.encoder.head = train_head(
-            sampler, hidden, self.area, self.recipe, self.trainer, f"Head{name}"
+        self.settings = settings = for_tiles(settings, backbone.cell, count, given)
+        self.config, self.device, self.num_classes = config, device, len(data.classes)
+        channels = [*backbone.channels, planes - 3]
+        self.heads = PretrainedHeads(
+            channels, self.num_classes, settings.metric_size, settings.architecture
         )
-        weights = self.metric.train(sampler, self.recipe, self.trainer, f"Metric{name}")
-        self.encoder.requires_grad_(False).metric.weight.copy_(weights)
-        return sampler
+        self.heads.to(device).requires_grad_(False)
 
-    def _memory(self, fold: int) -> list[Memory]:
-        encoder, parts = self.encoder, []
+        self.tiles = max(TILES // count, MIN_TILES, config.views) if scale else 1
+        self.views = config.views or min(max(FEW_VIEWS // count, 1), MAX_VIEWS)
+        views = count * max(self.views, self.tiles)
+        room = config.feature_megabytes * 10**6 // (2 * sum(channels))
+        self.limit = min(max(room // views, 1), MAX_SAMPLES)
+        self.capacity = self.limit * views
+        self.folds = Folds(count, self.tiles, self.num_classes, seed)
+        sampling = self.tiles, self.views, self.limit, config.zoom, config.flip, settings.thinning
+        self.key = backbone.identity, settings.cells, settings.levels, sampling
 
-        def project(features: Tensor) -> Tensor:
-            return encoder.metric(encoder.standardise(features.to(self.trainer.device))).cpu()
+    def record(
+        self, index: int, views: list[View], kept: FeatureMaps | None, rng: np.random.Generator
+    ) -> dict[str, Tensor]:
+        settings, config, backbone = self.settings, self.config, self.backbone.on(self.device)
+        plain, geometry = list(views), (backbone.cell, backbone.multiple)
+        for turn in range(self.views - len(plain)):
+            view, flip = plain[rng.integers(len(plain))], config.flip and turn % 2 == 0
+            if (view := augmented(view, config.zoom, flip, *geometry, rng)).mask.max() >= 0:
+                views.append(view)
+        maps = [
+            extract(backbone, view.image[None].to(self.device), [kept if i < len(plain) else None])
+            for i, view in enumerate(views)
+        ]
+        maps = [features[0].to("cpu", torch.float16) for features in maps]
+        grids = [features.permute(1, 2, 0) for features in maps]
+        parts = [(features, v.mask, v.places) for features, v in zip(maps, plain, strict=False)]
+        samples = [
+            PatchSamples.of(*pair, self.limit, settings.thinning)
+            for pair in zip(views, grids, strict=True)
+        ]
+        validation = list(map(_validation_sample, plain, grids)) * bool(self.folds.validated[index])
+        cells = torch.cat([grid.flatten(0, 1) for grid in grids])
+        layout = torch.stack([F.adaptive_avg_pool2d(m[::8].float(), 4) for m in maps[: len(plain)]])
+        return {
+            "unlabelled": cells[rng.integers(len(cells), size=UNLABELLED * len(views))],
+            "area": sum((view.mask >= 0).sum() for view in plain)
+            / torch.tensor([backbone.cell**2]),
+            "layout": layout.mean(dim=0).flatten().half(),
+            **flatten("samples", samples),
+            **flatten("bank", [BankFeatures.of(self.heads, settings, settings.cells, parts)]),
+            **flatten("validation", validation),
+        }
 
-        for index, (pixels, (features, labels, places, pooled)) in self.keepsakes.items():
-            if (kept := self.folds.of(index, places) != fold).any():
-                descriptor = encoder.describe(project(pooled)[None])[0]
-                keys = F.normalize(project(features[kept]))
-                parts.append(
-                    memorise(
-                        self.names[index], pixels, descriptor, keys, labels[kept], places[kept]
-                    )
-                )
-        return parts
+    def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
+        self.cache = cache = trainer.cache
+
+        def read(key: str, limit: int | None = None) -> list[Tensor]:
+            return [cache.read(f"image {index}", key)[""][:limit].clone() for index in images]
+
+        self.folds.group(list(images), torch.stack(read("layout")))
+        self.area = float(torch.cat(read("area")).sum())
+        sample = torch.cat(read("unlabelled", -(-STATISTICS_CELLS // len(images))))
+        sample = sample[:: -(-len(sample) // (2 * STATISTICS_CELLS))].to(self.device, torch.float32)
+        heads = self.heads
+        *layers, bands = (sample - sample.mean(dim=0)).split(heads.channels, dim=1)
+        gains = [
+            (gain / layer.square().mean().sqrt().clamp_min(1e-2)).expand(layer.shape[1])
+            for gain, layer in zip(GAINS, layers, strict=True)
+        ]
+        length = BAND_GAIN * (heads.channels[-2] / max(bands.shape[1], 1)) ** 0.5
+        gains.append(length / bands.square().mean(dim=0).sqrt().clamp_min(1e-2))
+        heads.mean.copy_(sample.mean(dim=0).half())
+        heads.gain.copy_(torch.cat(gains).half())
+        self.metric = MetricTrainer(heads.standardise(sample), self.settings.metric_size)
+
+        features = torch.empty(self.capacity, len(heads.mean), dtype=torch.float16)
+        rest, filled = [], 0
+        for index in images:
+            for part in (PatchSamples(**fields) for fields in unflatten(cache, index, "samples")):
+                rows = slice(filled, filled := filled + len(part.labels))
+                features[rows] = heads.standardise(part.features.to(self.device))
+                rest.append((*part[1:], self.folds.of(index, part.places)))
+        *others, self.sample_folds = map(torch.cat, zip(*rest, strict=True))
+        self.samples = PatchSamples(features[:filled], *others)
+
+    def train(self, trainer: Trainer, fold: int | None) -> tuple[Heads, Tensor] | None:
+        allowed = self.sample_folds != (-1 if fold is None else fold)
+        if not allowed.any():
+            return None
+        sampler, heads = (
+            BalancedSampler(self.samples, allowed, self.num_classes),
+            copy.deepcopy(self.heads),
+        )
+        name = "" if fold is None else f" without fold {fold + 1}"
+        heads.head = train_classifier(
+            sampler, heads, self.area, self.config, trainer, f"Head{name}"
+        )
+        heads.metric.weight.copy_(self.metric.train(sampler, self.config, trainer, f"Metric{name}"))
+        return heads.half(), sampler.areas / sampler.areas.sum()  # as the model's file holds it
+
+    def bank_features(self, image: int) -> BankFeatures:
+        return BankFeatures(**unflatten(self.cache, image, "bank")[0])
+
+
+def _validation_sample(view: View, grid: Tensor) -> ValidationSample:
+    size = len(grid) * POINTS, grid.shape[1] * POINTS
+    mask, picture = resize_labels(view.mask, size), resize_image(view.image, size)
+    return ValidationSample(grid, mask, picture, view.places, torch.tensor(view.weight))

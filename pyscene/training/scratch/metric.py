@@ -9,14 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from pyscene import ops
-from pyscene.backbones import CELL, Branches, Metric, Network
-from pyscene.backbones.branches import describe
+from pyscene.backbones import CELL, ConvNet, Trunk
+from pyscene.backbones.convnet import folded
 from pyscene.devices import mixed_precision, move
+from pyscene.model.config import Settings
+from pyscene.model.heads import ConvNetHeads, Metric, pool
 from pyscene.model.memory import cell_labels
-from pyscene.model.settings import Settings
-from pyscene.training.config import TrainConfig
+from pyscene.training.cache import FeatureCache
 from pyscene.training.optimizer import OptimizerConfig
-from pyscene.training.scenes import Scenes, Spool
+from pyscene.training.scratch.config import TrainConfig
+from pyscene.training.scratch.views import CachedViews
 from pyscene.training.trainer import Stage, Trainer
 
 GAIN = 1.1
@@ -24,33 +26,34 @@ GAIN = 1.1
 
 
 def train_metric(
-    network: Network, scenes: Scenes, settings: Settings, recipe: TrainConfig, trainer: Trainer
+    network: ConvNet, views: CachedViews, settings: Settings, config: TrainConfig, trainer: Trainer
 ) -> Metric:
     metric = Metric(network, settings.metric_layers, settings.metric_size)
     move(metric, trainer.device)
     patches = Patches(
-        Branches(network, metric).ready(trainer.device), scenes, settings, recipe, trainer
+        folded(ConvNetHeads(network, metric), trainer.device), views, settings, config, trainer
     )
     weights = metric.projection.weight
     with torch.no_grad():
         axes = patches.principal_axes[: len(weights), :, None, None]
-        weights.copy_(axes * GAIN * math.sqrt(recipe.metric_tau + 1))
+        weights.copy_(axes * GAIN * math.sqrt(config.metric_tau + 1))
 
     def loss(rng: np.random.Generator) -> Tensor:
         """Equation 7."""
         inputs, labels = patches.batch(rng)
-        metric.eval()  # the statistics of a few similar scenes would mislead the normalisations
+        metric.eval()  # the statistics of a few similar views would mislead the normalisations
         with mixed_precision(trainer.device):
             embeddings = metric(inputs).flatten(1)
-        hinge = ops.pairwise_hinge_loss(embeddings, labels, tau=recipe.metric_tau)
-        return hinge + recipe.metric_lambda / 2 * weights.square().sum()
+        hinge = ops.pairwise_hinge_loss(embeddings, labels, tau=config.metric_tau)
+        return hinge + config.metric_lambda / 2 * weights.square().sum()
 
-    steps = recipe.metric_epochs * len(scenes)
-    descent = OptimizerConfig(
-        recipe.metric_optimizer, recipe.metric_schedule, recipe.metric_learning_rate
+    steps = config.metric_epochs * len(views)
+    optimizer = OptimizerConfig(
+        config.metric_optimizer, config.metric_schedule, config.metric_learning_rate
     )
-    stage = Stage("Metric", steps, descent, metric, metric.projection, loss)
-    trainer.run(stage, metric, recipe, repr(metric), settings.levels)
+    stage = Stage("Metric", steps, optimizer, metric, metric.projection, loss)
+    trainer.run(stage, metric, config, repr(metric), settings.levels)
+    patches.cache.close()
     return metric
 
 
@@ -62,27 +65,29 @@ class Patches:
 
     def __init__(
         self,
-        encoder: Branches,
-        scenes: Scenes,
+        heads: ConvNetHeads,
+        views: CachedViews,
         settings: Settings,
-        recipe: TrainConfig,
+        config: TrainConfig,
         trainer: Trainer,
     ) -> None:
-        self.size, self.device = recipe.metric_patches, trainer.device
-        self.maps, self.labels = Spool(), Spool()
+        self.size, self.device = config.metric_patches, trainer.device
+        self.cache, trunk = FeatureCache(None), heads.trunk()
         descriptors, scatter = [], torch.zeros((), device=self.device)
         with torch.no_grad(), mixed_precision(self.device):
-            for index in trainer.progress.track(range(len(scenes)), description="Exemplars"):
-                image = scenes.image(index)[None].to(self.device)
-                shared = encoder.shared(encoder.network.inputs(image))
-                features = encoder.features(shared)
-                descriptors.append(describe(features, settings.levels)[0])
-                units = F.normalize(features.float())[0].flatten(1)
-                scatter = scatter + (units @ units.T).float()
-                self.maps.append(shared[0].permute(1, 2, 0).half())
-                self.labels.append(cell_labels(scenes.labels(index), CELL))
-            self.field, self.stride = _window(encoder, image)
-        self.exemplars = nearest_others(torch.stack(descriptors), recipe.metric_exemplars)
+            for index in trainer.progress.track(range(len(views)), description="Exemplars"):
+                image = views.image(index)[None].to(self.device)
+                shared = trunk(image)
+                units = F.normalize(heads.network.layers[heads.depth :](shared).float())
+                descriptors.append(F.normalize(pool(units, settings.levels).flatten(1))[0])
+                scatter = scatter + (units[0].flatten(1) @ units[0].flatten(1).T).float()
+                maps, labels = (
+                    shared[0].permute(1, 2, 0).half(),
+                    cell_labels(views.labels(index), CELL),
+                )
+                self.cache.write(str(index), {"maps": maps, "labels": labels})
+            self.field, self.stride = _window(trunk, image)
+        self.exemplars = nearest_others(torch.stack(descriptors), config.metric_exemplars)
         self.principal_axes = torch.linalg.eigh(scatter).eigenvectors.flip(1).T
 
     def batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -90,10 +95,10 @@ class Patches:
         shares = rng.multinomial(self.size, np.full(len(exemplars), 1 / len(exemplars)))
         patches, labels = [], []
         for index, count in zip(exemplars, shares, strict=True):
-            grid = self.labels[index].numpy()
+            maps, grid = (part.numpy() for part in self.cache.read(str(index)).values())
             cells = rng.choice(np.flatnonzero(grid >= 0), count)
             rows, columns = np.divmod(cells, grid.shape[1])
-            windows = sliding_window_view(self.maps[index].numpy(), (self.field,) * 2, (0, 1))
+            windows = sliding_window_view(maps, (self.field,) * 2, (0, 1))
             patches.append(windows[rows * self.stride, columns * self.stride])
             labels.append(grid[rows, columns])
         inputs = torch.from_numpy(np.concatenate(patches))
@@ -109,13 +114,9 @@ def nearest_others(descriptors: Tensor, count: int) -> list[list[int]]:
     return [[i for i in row if i != own][:count] or [own] for own, row in enumerate(nearest)]
 
 
-def _window(encoder: Branches, image: Tensor) -> tuple[int, int]:
+def _window(trunk: Trunk, image: Tensor) -> tuple[int, int]:
     """The side of a cell's patch in the shared maps, and the step between two cells."""
-    network = encoder.network
-    cells = network.multiple // CELL
-    one, two = (
-        encoder.shared(network.inputs(image.new_zeros(1, 3, side, side))).shape[-1]
-        for side in (network.multiple, 2 * network.multiple)
-    )
+    cells, sides = trunk.multiple // CELL, (trunk.multiple, 2 * trunk.multiple)
+    one, two = (trunk(image.new_zeros(*image.shape[:2], side, side)).shape[-1] for side in sides)
     stride = (two - one) // cells
     return one - (cells - 1) * stride, stride

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.backbones.base import Network
-from pyscene.training.config import TrainConfig
-from pyscene.training.scenes import Scenes
+from pyscene.backbones import ConvNet
+from pyscene.training.scratch.config import TrainConfig
+from pyscene.training.scratch.views import CachedViews
 
 CROPS_TO_WEIGH = 64
 """Crops drawn around each class to learn which classes come with it."""
@@ -49,16 +49,17 @@ class Batch:
 class HybridSampler:
     """Batches of augmented crops. A batch depends on its generator alone, so runs can resume."""
 
-    def __init__(self, scenes: Scenes, network: Network, recipe: TrainConfig) -> None:
-        self.scenes, self.network, self.recipe = scenes, network, recipe
-        side = min(recipe.crop, scenes.short_side)
+    def __init__(
+        self, views: CachedViews, network: ConvNet, side: int, config: TrainConfig
+    ) -> None:
+        self.views, self.network, self.config = views, network, config
         self.crop = max(side // network.multiple, 1) * network.multiple
-        pixels = scenes.pixels.sum(axis=0)
-        self.shares = hybrid_shares(pixels, recipe.eta)
+        pixels = views.pixels.sum(axis=0)
+        self.shares = hybrid_shares(pixels, config.eta)
         self.weights = torch.from_numpy(self.shares / self._drawn_shares().clip(1e-12)).float()
 
     def batch(self, rng: np.random.Generator, device: torch.device) -> Batch:
-        classes = rng.choice(len(self.shares), self.recipe.batch_size, p=self.shares)
+        classes = rng.choice(len(self.shares), self.config.batch_size, p=self.shares)
         inputs, labels = zip(*(self._draw(rng, label) for label in classes), strict=True)
         return Batch(
             torch.stack(inputs).to(device, memory_format=torch.channels_last),
@@ -67,9 +68,9 @@ class HybridSampler:
 
     def _pixel(self, rng: np.random.Generator, label: int) -> tuple[int, int, int]:
         """The image, row and column of a pixel drawn evenly from all that have this label."""
-        counts = self.scenes.pixels[:, label]
+        counts = self.views.pixels[:, label]
         index = int(rng.choice(len(counts), p=counts / counts.sum()))
-        labels = self.scenes.labels(index).numpy()
+        labels = self.views.labels(index).numpy()
         row, column = divmod(int(rng.choice(np.flatnonzero(labels == label))), labels.shape[1])
         return index, row, column
 
@@ -86,16 +87,16 @@ class HybridSampler:
     def _place(self, rng: np.random.Generator, label: int) -> tuple[int, Tensor, Tensor]:
         """An image, and the rows and columns of a crop around one of this label's pixels."""
         index, row, column = self._pixel(rng, label)
-        height, width = self.scenes.labels(index).shape
+        height, width = self.views.labels(index).shape
         # Zooming blurs, so some crops stay as sharp as the images that we will be asked to label.
-        zoom = self.recipe.zoom ** rng.uniform(-1, 1) if rng.random() < ZOOMED else 1.0
+        zoom = self.config.zoom ** rng.uniform(-1, 1) if rng.random() < ZOOMED else 1.0
         rows = self._positions(rng, row, height, zoom)
         columns = self._positions(rng, column, width, zoom)
-        flip = self.recipe.flip and rng.random() < 0.5
+        flip = self.config.flip and rng.random() < 0.5
         return index, rows, columns.flip(0) if flip else columns
 
     def _labels(self, index: int, rows: Tensor, columns: Tensor) -> Tensor:
-        labels = F.pad(self.scenes.labels(index), (1, 1, 1, 1), value=-1)
+        labels = F.pad(self.views.labels(index), (1, 1, 1, 1), value=-1)
         for axis, positions in enumerate((rows, columns)):
             nearest = (positions.round().long() + 1).clamp_(0, labels.shape[axis] - 1)
             labels = labels.index_select(axis, nearest)
@@ -103,7 +104,7 @@ class HybridSampler:
 
     def _draw(self, rng: np.random.Generator, label: int) -> tuple[Tensor, Tensor]:
         index, rows, columns = self._place(rng, label)
-        planes = self.network.prepare(self.scenes.image(index)[None])
+        planes = self.network.prepare(self.views.image(index)[None])
         planes[0, :3] = self._recolour(rng, planes[0, :3])
         x = (2 * columns + 1) / planes.shape[-1] - 1
         y = (2 * rows + 1) / planes.shape[-2] - 1
@@ -112,8 +113,8 @@ class HybridSampler:
         return inputs, self._labels(index, rows, columns)
 
     def _recolour(self, rng: np.random.Generator, planes: Tensor) -> Tensor:
-        """Shake the contrast, the saturation, the brightness and the tint."""
-        jitter = self.recipe.jitter
+        """Jitter the contrast, the saturation, the brightness and the tint."""
+        jitter = self.config.jitter
         contrast, saturation = np.exp(rng.normal(0, jitter, 2))
         mix = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
         shift = rng.normal(0, jitter) + rng.normal(0, jitter / 3, (3, 1))

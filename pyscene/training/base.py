@@ -1,0 +1,50 @@
+"""The step of a fit that differs between presets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from pyscene.backbones import Backbone
+from pyscene.inference.inputs import FeatureMaps
+from pyscene.inference.strategies import View
+from pyscene.model import Settings
+from pyscene.model.heads import Heads
+from pyscene.model.memory import BankFeatures
+from pyscene.training.cross_validation import Folds
+from pyscene.training.trainer import Trainer
+
+
+class Training(ABC):
+    """Its constructor completes the settings from the data.
+
+    Attributes:
+        tiles: The most views of one image to learn from.
+        folds: Those to cross-validate on. They may be none.
+        key: All that a record depends on, besides the data and the working scale.
+    """
+
+    settings: Settings
+    backbone: Backbone
+    tiles: int
+    folds: Folds
+    key: object
+
+    @abstractmethod
+    def record(
+        self, index: int, views: list[View], kept: FeatureMaps | None, rng: np.random.Generator
+    ) -> dict[str, Tensor]:
+        """What to cache of one image."""
+
+    @abstractmethod
+    def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
+        """Read what training needs from the records of these images."""
+
+    @abstractmethod
+    def train(self, trainer: Trainer, fold: int | None) -> tuple[Heads, Tensor] | None:
+        """The heads and the class priors, without a fold. None if that leaves nothing to learn."""
+
+    @abstractmethod
+    def bank_features(self, image: int) -> BankFeatures:
+        """For the heads that were trained last."""

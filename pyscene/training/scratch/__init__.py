@@ -1,0 +1,1 @@
+"""Training the papers' networks from random weights."""
