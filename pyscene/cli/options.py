@@ -55,6 +55,9 @@ def _reading_options(
         str | None,
         Option(metavar="NAME", help="Which to read where images are labelled twice, such as coco."),
     ] = None,
+    attribute: Annotated[
+        str | None, Option(metavar="NAME", help="The attribute that holds a GIS polygon's class.")
+    ] = None,
 ) -> Reading:
     return locals()
 

@@ -2,20 +2,24 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+from pyscene.data import vectors
 from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
-from pyscene.data.layouts import READERS, RIVALS
-from pyscene.data.layouts.folders import is_own_mask
+from pyscene.data.joining import join
+from pyscene.data.layouts import gis
 from pyscene.data.layouts.unsupported import advice
 from pyscene.data.log import log
 from pyscene.data.names import BACKGROUND, match_classes, plural
 from pyscene.data.pairing import name_within
+from pyscene.data.recognition import READERS, recognise
 from pyscene.data.source import Source
-from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
+from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_name, split_of
 from pyscene.data.tables import as_table, parse_value
 from pyscene.data.tree import File, list_files, pictures
 from pyscene.data.validation import validate
@@ -24,11 +28,14 @@ from pyscene.files import StrPath
 
 Purpose = Literal["train", "test"]
 
+_SOURCES = (str, os.PathLike, Dataset)
+_SINGLE_FILES = (".json", ".xml", ".yaml", ".yml", *vectors.SUFFIXES)
 _WHAT_WORKS = """\
 These open as they are, as a folder or a zip:
   images/ beside masks/, labels/ or annotations/; img_dir/ beside ann_dir/; a.jpg beside a_mask.png
   PASCAL VOC, CVAT ("Segmentation mask 1.1"), Roboflow ("Semantic Segmentation Masks"), labelme,
-  COCO instances and panoptic, ADE20K, Cityscapes, SIFT Flow, Stanford Background
+  COCO instances and panoptic, YOLO polygons, "CVAT for images", a binary mask for each class,
+  a shapefile, GeoPackage or GeoJSON beside GeoTIFFs, ADE20K, Cityscapes, SIFT Flow, Stanford
 For any other arrangement, name its folders with --images and --masks."""
 
 
@@ -43,10 +50,12 @@ def open_dataset(
     undrawn: Literal["background", "unlabelled"] | None = None,
     instances: bool = False,
     layout: str | None = None,
+    attribute: str | None = None,
 ) -> Dataset:
     """Open a folder or an archive of labelled images, whose layout is recognised.
 
     Args:
+        path: A folder, a zip or a tar file, or one annotation file among several.
         split: The split to take, such as "train", "val" or "test". By default, every image.
         images, masks: The folders of another arrangement, inside `path` or anywhere else.
         classes: A class table's file, names in the order of their ids, or names by id or colour.
@@ -55,6 +64,24 @@ def open_dataset(
             "background", but unlabelled for a model that has no such class.
         instances: The masks hold an id for each object; read them as objects against background.
         layout: Which to read where images are labelled twice, such as "coco" or "folders".
+        attribute: The attribute that holds the class in a shapefile, GeoPackage or GeoJSON file.
+
+    Returns:
+        A sequence of (name, H×W×C image, H×W labels), each read when it is asked for. Labels are
+        indices into its `classes`, or -1 for unlabelled.
+
+    Raises:
+        InputError: If a file is damaged or has two readings. It names the option that settles it.
+
+    Examples:
+        >>> import tempfile
+        >>> from PIL import Image
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.new("RGB", (4, 2), "grey").save(f"{folder}/a.jpg")
+        ...     Image.new("L", (4, 2), 1).save(f"{folder}/a_mask.png")
+        ...     name, image, labels = open_dataset(folder, classes=["sky", "road"])[0]
+        >>> name, image.shape, labels[0].tolist()
+        ('a', (2, 4, 3), [1, 1, 1, 1])
     """
     data = read_dataset(
         path,
@@ -66,6 +93,7 @@ def open_dataset(
         undrawn=undrawn,
         instances=instances,
         layout=layout,
+        attribute=attribute,
     )
     _log_notes(data)
     _refuse(data.problems)
@@ -75,8 +103,9 @@ def open_dataset(
 def as_dataset(
     data: Any, *, classes: Any = None, purpose: Purpose = "train", **options: Any
 ) -> Dataset:
-    """A dataset, a path or (image, labels) pairs as a dataset. Training data is checked whole."""
-    if isinstance(data, str | os.PathLike):
+    """Datasets, paths or (image, labels) pairs as one dataset. Training data is checked whole."""
+    are_several = isinstance(data, list | tuple) and all(isinstance(d, _SOURCES) for d in data)
+    if isinstance(data, str | os.PathLike) or (are_several and data):
         data = open_for(purpose, data, classes=classes, **options)
     elif options := {k: v for k, v in options.items() if v is not None and v is not False}:
         raise InputError(f"{', '.join(options)}: applies only when the data is given as a path")
@@ -94,13 +123,72 @@ def as_dataset(
     return data
 
 
-def open_for(purpose: Purpose, path: StrPath, split: str | None = None, **options: Any) -> Dataset:
-    """Open the split that suits the purpose, and say which. Problems wait for `as_dataset`."""
-    data = read_dataset(path, split, **options)
-    _log_notes(data)
-    data, which = (data, f"the {split} split") if split else choose_split(data, purpose)
-    log.info("Using %s of %s (%s): %s.", which, path, data.layout, plural(len(data), "image"))
-    return data
+def open_for(
+    purpose: Purpose, data: StrPath | Sequence[StrPath | Dataset], **options: Any
+) -> Dataset:
+    """Open the split that suits the purpose, and say which. Problems wait for `as_dataset`.
+
+    Several datasets are joined. Each takes only those options that it has a use for.
+    """
+    sources = [data] if isinstance(data, str | os.PathLike) else list(data)
+    given = {k: v for k, v in options.items() if v is not None and v is not False}
+    datasets, unused = [], set(given)
+    for path in sources:
+        if isinstance(path, Dataset):
+            datasets.append(path)
+            continue
+        found, own = (
+            _read_one_of_several(path, given)
+            if sources[1:]
+            else (read_dataset(path, **given), given)
+        )
+        unused -= own.keys()
+        _log_notes(found)
+        split = own.get("split")
+        found, which = (found, f"the {split} split") if split else choose_split(found, purpose)
+        log.info("Using %s of %s (%s): %s.", which, path, found.layout, plural(len(found), "image"))
+        datasets.append(found)
+    if unused:
+        raise InputError(
+            f"{', '.join(sorted(unused))}: none of these datasets needs it; to force it on one, "
+            "open that one with open_dataset"
+        )
+    return join(datasets)
+
+
+def _read_one_of_several(path: StrPath, given: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
+    """A dataset, and the options that apply to it.
+
+    Folders apply where files are missing without them, and class tables where names are.
+    """
+    places = ("undrawn", "images", "masks", "layout")
+    for keys in (
+        places[:1],
+        places[:2],
+        places,
+        (*places, "attribute"),
+        (*places, "classes", "instances", "unlabelled"),
+    ):
+        own = {key: given[key] for key in keys if key in given}
+        try:
+            data = read_dataset(path, **own)
+        except InputError:
+            if "classes" in keys:
+                raise
+            continue
+        if not data.problems:
+            break
+    for_names = ["classes", "instances"] if data.unnamed else []
+    more = {key: given[key] for key in for_names if key in given}
+    if "attribute" in given and data.layout == gis.LAYOUT:
+        more["attribute"] = given["attribute"]
+    if "split" in given and split_name(given["split"]) in data.splits:
+        more["split"] = given["split"]
+    if "unlabelled" in given and "unlabelled" not in own:
+        wider = own | more | {"unlabelled": given["unlabelled"]}
+        with suppress(InputError):  # it may have no such class, or no ids
+            return read_dataset(path, **wider), wider
+    return read_dataset(path, **own | more) if more else data, own | more
 
 
 def choose_split(data: Dataset, purpose: Purpose) -> tuple[Dataset, str]:
@@ -127,6 +215,7 @@ def read_dataset(
     undrawn: str | None = None,
     instances: bool = False,
     layout: str | None = None,
+    attribute: str | None = None,
 ) -> Dataset:
     """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
     if undrawn not in (None, "background", "unlabelled"):
@@ -136,7 +225,9 @@ def read_dataset(
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
     files = (
-        _with_its_pictures(Path(path)) if str(path).lower().endswith(".json") else list_files(path)
+        _with_its_pictures(Path(path))
+        if str(path).lower().endswith(_SINGLE_FILES)
+        else list_files(path)
     )
     source = Source(
         _unwrapped(files),
@@ -146,8 +237,11 @@ def read_dataset(
         [value for value in values if not isinstance(value, str)],
         undrawn,
         instances,
+        attribute,
     )
-    data = _recognise(source, layout or ("folders" if masks else None))
+    if not layout and (masks or attribute or str(path).lower().endswith(vectors.SUFFIXES)):
+        layout = "folders" if masks else "gis"
+    data = recognise(source, layout)
     if not data and (reason := advice(source.files)):
         raise InputError(reason)
     if data is None:
@@ -172,51 +266,20 @@ def read_dataset(
 
 
 def _with_its_pictures(annotation: Path) -> list[File]:
-    """One JSON file among several, with the pictures around it."""
+    """One annotation file among several, with the files around it that it may need."""
     if not annotation.is_file():
         raise InputError(f"{annotation}: no such file")
     folder = annotation.parent
     files = list_files(folder.parent if folder.name.lower() in MASK_FOLDERS else folder)
-    return pictures(files) + [file for file in files if file.location == annotation]
-
-
-def _recognise(source: Source, layout: str | None) -> Dataset | None:
-    for name in [layout] if layout else READERS:
-        if (data := READERS[name](replace(source))) is not None:
-            if data and not layout:
-                _refuse_a_second_reading(source, data, name)
-            return data
-    return None
-
-
-def _refuse_a_second_reading(source: Source, data: Dataset, layout: str) -> None:
-    """Neither of two exports, or of two sets of labels, may pass for the only one."""
-    images = {entry.image for entry in data.entries}
-    annotations = {entry.annotation for entry in data.entries}
-    used = {file.folders[:1] for file in images | annotations if isinstance(file, File)}
-    apart = Source([file for file in source.files if file.folders[:1] not in used])
-    for name in READERS:
-        if other := _attempt(name, apart):
-            raise InputError(
-                f"there are two datasets here: {data.layout} ({data.entries[0].annotation}) and "
-                f"{other.layout} ({other.entries[0].annotation}); point at the folder of one"
-            )
-    rest = Source([file for file in source.files if file not in annotations], source.images)
-    for name in RIVALS[RIVALS.index(layout) + 1 :] if layout in RIVALS else ():
-        entries = other.entries if (other := _attempt(name, rest)) else []
-        twice = next((entry for entry in entries if entry.image in images), None)
-        if twice and not is_own_mask(twice.annotation):
-            raise InputError(
-                f"{twice.image}: is labelled both as {data.layout} and by {twice.annotation}; "
-                f"choose with --layout {layout} or --layout {name}"
-            )
-
-
-def _attempt(layout: str, source: Source) -> Dataset | None:
-    try:
-        return READERS[layout](replace(source))
-    except InputError:
-        return None
+    if annotation.suffix.lower() in (".yaml", ".yml"):
+        return pictures(files) + [
+            f for f in files if f.location == annotation or f.name.endswith(".txt")
+        ]
+    stem = annotation.with_suffix("")
+    parts = [f for f in files if f.location.with_suffix("") == stem and not pictures([f])]
+    return pictures(files) + [
+        f for f in parts if f.location == annotation or not f.name.endswith(_SINGLE_FILES)
+    ]
 
 
 def _leaks(data: Dataset) -> list[str]:
@@ -258,6 +321,8 @@ def _pictures_in(folder: StrPath | None, files: list[File]) -> list[File] | None
             for file in _unwrapped(files)
             if str(inner).lower() in file.folders
         ]
+    if not inside and Path(folder).is_file() and pictures([File.at(folder)]):
+        return [File.at(folder)]
     if found := pictures(list(dict.fromkeys(inside)) or list_files(folder)):
         return found
     raise InputError(f"{folder}: holds no pictures")

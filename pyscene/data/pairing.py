@@ -101,6 +101,24 @@ def match(images: Named, masks: Named) -> list[Named]:
     return [found[mask] for _, mask in masks]
 
 
+def find_owners(images: Named, masks: Named) -> list[tuple[tuple[str, File], str] | None]:
+    """For masks of single classes: each one's image, and what its name adds to the image's."""
+    index = _Index((s, (n, f)) for n, f in images for s in {n, _IMAGE_ENDING.sub("", n)})
+
+    def readings(name: str) -> Iterator[tuple[str, str]]:
+        folder, _, stem = name.rpartition("/")
+        for at in (len(stem), *reversed([m.start() for m in _BOUNDARY.finditer(stem, 1)])):
+            for above in (folder, folder.rpartition("/")[0]):  # the class may have a folder
+                yield f"{above}/{stem[:at]}".lstrip("/"), stem[at:].strip(" _.-")
+        yield folder, stem
+
+    def owner(name: str) -> tuple[tuple[str, File], str] | None:
+        found = ((index.get(image), rest) for image, rest in readings(name) if image)
+        return next(((fits[0], rest) for fits, rest in found if len(fits) == 1), None)
+
+    return [owner(name) for name, _ in masks]
+
+
 def without_ending(name: str) -> str:
     return _MASK_ENDING.sub("", name)
 

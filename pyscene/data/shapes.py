@@ -41,39 +41,68 @@ def shape_dataset(
     used: Collection[str],
     entries: list[Entry],
     colors: Sequence[Color | None] = (),
+    *,
+    unnamed: bool = False,
 ) -> Dataset:
     """The entries' labels are indices into `names`, or UNDRAWN outside every shape.
 
-    `used` are the names that some shape has.
+    `used` are the names that some shape has. `unnamed` classes go by bare ids.
     """
     drawn = [name for name in dict.fromkeys(names) if not means_unlabelled(name)]
     ignored = [f"shapes named {name}" for name in names if means_unlabelled(name)]
     given = dict(zip(names, colors, strict=False))
 
-    def dataset(classes: list[str], undrawn: str | None) -> Dataset:
+    def dataset(classes: list[str], undrawn: str) -> Dataset:
         index = {name: label for label, name in enumerate(classes)}
         renumber = np.array([*(index.get(name, -1) for name in (*names, undrawn)), -1], np.int16)
-        return source.dataset(
+        data = source.dataset(
             layout,
             classes,
-            [replace(e, labels=partial(_renumbered, e.labels, renumber)) for e in entries],
+            renumbered(entries, renumber),
             ", ".join(ignored + ["pixels outside every shape"] * (not undrawn)) or "nothing",
             [given.get(name) for name in classes],
         )
+        return replace(data, unnamed=frozenset(classes if unnamed else ()))
 
     if not source.background:
-        return dataset(drawn, None)
+        return dataset(drawn, "")
     adds = BACKGROUND not in drawn and any(map(_has_undrawn, entries))
     data = dataset([BACKGROUND, *drawn] if adds else drawn, BACKGROUND)
     if source.undrawn or BACKGROUND not in data.classes:
         return data
     if BACKGROUND in used:
-        return MixedBackground(**vars(data), drawn_only=dataset(drawn, None))
+        return MixedBackground(**vars(data), drawn_only=dataset(drawn, ""))
     return replace(data, undrawn_background=True)
 
 
-def _renumbered(labels: Callable[[Any], np.ndarray], renumber: np.ndarray, size: Any) -> np.ndarray:
-    return renumber[labels(size)]
+def renumbered(entries: list[Entry], numbers: np.ndarray) -> list[Entry]:
+    """The entries with their labels looked up in `numbers`, whose end is for negative ones."""
+    return [replace(entry, labels=partial(_look_up, numbers, entry.labels)) for entry in entries]
+
+
+def _look_up(numbers: np.ndarray, labels: Callable[[Any], np.ndarray], size: Any) -> np.ndarray:
+    return numbers[labels(size)]
+
+
+def fill_polygons(
+    polygons: list[tuple[int, list[np.ndarray]]], size: tuple[int, int]
+) -> np.ndarray:
+    """Label the pixels whose centres lie inside. The smaller polygon goes on top.
+
+    Each polygon is its class and its N×2 rings in pixels: the outline, and then any holes.
+    """
+    from rasterio.features import rasterize
+
+    def area(rings: list[np.ndarray]) -> float:
+        x, y = rings[0].T
+        return abs(x[:-1] @ y[1:] - y[:-1] @ x[1:] + x[-1] * y[0] - y[-1] * x[0])
+
+    labels = np.full(size, UNDRAWN, np.int16)
+    outlines = [
+        ({"type": "Polygon", "coordinates": [[*r.tolist(), r[0].tolist()] for r in rings]}, number)
+        for number, rings in sorted(polygons, key=lambda polygon: -area(polygon[1]))
+    ]
+    return rasterize(outlines, out=labels) if outlines else labels
 
 
 def canvas(stated: tuple[Any, Any], size: tuple[int, int], file: File) -> np.ndarray:

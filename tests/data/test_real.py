@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 from scipy.ndimage import maximum_filter, minimum_filter
 
@@ -105,6 +105,41 @@ def test_a_zip_equals_its_folder(tmp_path, export):
     packed, plain = open_dataset(archive), open_dataset(DATA / "exports" / export)
     assert (packed.names, packed.classes) == (plain.names, plain.classes)
     np.testing.assert_equal(packed[-1], plain[-1])
+
+
+def test_yolo_equals_filled_polygons_but_for_edges():
+    root = DATA / "exports/yolo"
+    data = open_dataset(root)
+    assert (len(data.split("train")), len(data.split("val"))) == (6, 3)
+    assert data.classes == ("background", "Pothole")
+    for entry, (_, _, labels) in zip(data.entries, data, strict=True):
+        expected = Image.new("L", labels.shape[::-1])
+        for line in entry.annotation.location.read_text().splitlines():
+            points = np.array(line.split()[1:], float).reshape(-1, 2) * expected.size
+            ImageDraw.Draw(expected).polygon(points.ravel().tolist(), 1)
+        assert labels.any()
+        assert (labels != np.array(expected)).mean() < 0.01
+
+
+def test_a_mask_for_each_class():
+    root = DATA / "exports/mask_per_class"
+    names = named(open_dataset(root))
+    axon, myelin = (pixels(path) > 0 for path in sorted(root.glob("masks/*")))
+    assert (names[axon & ~myelin] == "axon").all()
+    assert (names[myelin & ~axon] == "myelin").all()
+    assert ((names == "background") == ~(axon | myelin)).all()
+
+
+def test_a_shapefile_lies_within_its_own_raster_of_labels():
+    pytest.importorskip("pyogrio")
+    root = DATA / "exports/landsat_shapefile"
+    data = open_dataset(root)
+    classes = np.array(["", "forest", "water", "herbaceous", "barren", "urban"])
+    expected, names = classes[pixels(root / "training_data.gtif")], named(data)
+    assert (len(data), data.classes) == (2, tuple(sorted(classes[1:])))
+    # That raster has every pixel that a polygon touches, and not only those centred in one.
+    assert ((names != "") <= (expected != "")).all()
+    assert (names != "").sum() > (expected != "").sum() / 2
 
 
 def test_the_benchmarks():

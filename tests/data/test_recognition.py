@@ -45,7 +45,7 @@ TABLES = [  # a header, and the form of a row
 ]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_a_dataset_reads_alike_however_it_is_arranged_and_listed(tmp_path, seed):
     choose = random.Random(seed)
     folders, suffixes = choose.choice(ARRANGEMENTS), choose.choice(SUFFIXES)

@@ -56,8 +56,8 @@ def read(source: Source) -> Dataset | None:
     if listings := source.find("label_colors.txt"):
         table = source.classes or _cvat_table(listings[0])
         return mask_dataset(source, "CVAT Cityscapes", pairs, table, drawn=True)
-    if table := source.classes:
-        return mask_dataset(source, "Cityscapes", pairs, table)
+    if source.classes:
+        return mask_dataset(source, "Cityscapes", pairs, source.classes)
 
     source.refuse_options("Cityscapes")
     ids = range(len(CLASSES)) if "train" in ending else CLASSES

@@ -1,7 +1,6 @@
 """COCO: instances as polygons and run-length codes, and panoptic segments as PNG files."""
 
 import math
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyscene.data import shapes
+from pyscene.data import runs, shapes
 from pyscene.data.colors import Color
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import open_picture
@@ -23,8 +22,6 @@ from pyscene.data.tree import File, pictures, safe_path
 from pyscene.errors import InputError
 
 Json = dict[str, Any]
-
-_COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")  # each number is up to 7 characters
 
 
 @dataclass
@@ -213,48 +210,23 @@ def _disagree(first: _Frame, second: _Frame) -> bool:
 def _instance_labels(frame: _Frame, size: tuple[int, int]) -> np.ndarray:
     file = frame.annotation
     with file.expecting(f"COCO for {frame.file_name}"):
-        shape = shapes.canvas(frame.size, size, file).shape
-        objects = [(number, _runs(outline, shape, file)) for number, outline in frame.parts]
-    labels = np.full(math.prod(shape), shapes.UNDRAWN, np.int16)  # by column, as the runs are
-    for number, runs in sorted(objects, key=lambda part: -part[1][1::2].sum()):  # small on top
-        edges = runs.cumsum().tolist()
-        for start, stop in zip(edges[::2], edges[1::2], strict=False):
-            labels[start:stop] = number
-    return np.ascontiguousarray(labels.reshape(shape, order="F"))
+        labels = np.asfortranarray(shapes.canvas(frame.size, size, file))
+        objects = [(number, _runs(outline, labels.shape, file)) for number, outline in frame.parts]
+    for number, lengths in sorted(objects, key=lambda part: -part[1][1::2].sum()):
+        runs.paint(labels, lengths, number)  # the smaller goes on top
+    return np.ascontiguousarray(labels)
 
 
 def _runs(outline: Any, size: tuple[int, ...], file: File) -> np.ndarray:
-    """The lengths of the runs outside and inside an object, in turn.
-
-    Painting these costs by the object's size, where decoding a mask costs by the image's.
-    """
     if isinstance(outline, list):
-        from pycocotools import mask as rle
-
-        polygons = [shapes.as_points(polygon, file).ravel().tolist() for polygon in outline]
-        return _decompress(rle.merge(rle.frPyObjects(polygons, *size))["counts"].decode())
+        return runs.of_polygons([shapes.as_points(polygon, file) for polygon in outline], size)
     if tuple(map(int, outline["size"])) != size:
         raise ValueError(f"a mask's size is {outline['size']}, but the image's is {list(size)}")
-    counts = outline["counts"]
-    runs = _decompress(counts.strip()) if isinstance(counts, str) else np.array(counts, np.int64)
-    if runs.sum() != math.prod(size) or not 0 <= runs.min() <= runs.max() <= math.prod(size):
+    code, area = outline["counts"], math.prod(size)
+    lengths = runs.decompress(code.strip()) if isinstance(code, str) else np.array(code, np.int64)
+    if lengths.sum() != area or not 0 <= lengths.min() <= lengths.max() <= area:
         raise ValueError("a run-length code does not add up to the image's size")
-    return runs
-
-
-def _decompress(text: str) -> np.ndarray:
-    """Each character holds five bits of a signed number, and a bit that says that more follow."""
-    if not _COMPRESSED.fullmatch(text):
-        raise ValueError("a run-length code is garbled")
-    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(digits < 32)
-    lengths = np.diff(ends, prepend=-1)
-    starts = ends + 1 - lengths
-    places = np.arange(len(digits)) - starts.repeat(lengths)
-    runs = np.add.reduceat((digits & 31) << 5 * places, starts) - (digits[ends] >> 4 << 5 * lengths)
-    for first in (1, 2):  # from the fourth on, a number is the change from two runs before
-        runs[first::2] = runs[first::2].cumsum()
-    return runs
+    return lengths
 
 
 def _panoptic_labels(frame: _Frame, _size: tuple[int, int]) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyscene.data.dataset import Dataset
 from pyscene.data.images import read_image
+from pyscene.data.layouts import per_class
 from pyscene.data.masks import mask_dataset
 from pyscene.data.pairing import Named, match, name_within, named, two_masks, without_ending
 from pyscene.data.source import Source
@@ -18,15 +19,20 @@ from pyscene.data.tree import File, pictures
 from pyscene.errors import InputError
 
 _IMAGE_WORD = re.compile(rf"[\W_]*({'|'.join(IMAGE_FOLDERS)})[\W_]*")
+_MASK_WORD = re.compile(r"(train|val|test)[a-z]*?[ _-]?(annot|masks|labels)$")
 _SAMPLES = 3  # files of a group that are looked at to tell masks from images
 
 
-def read(source: Source) -> Dataset | None:
+def read(source: Source, is_per_class: bool = False) -> Dataset | None:
     images, masks, others = _sort(source)
+    masks = masks + others if is_per_class else masks
     if not masks:
         return None
     image_names = named(images) if source.images else _named_images(images)
     mask_names = named(masks) if source.masks else _named_masks(masks, images)
+    data = per_class.read(source, image_names, mask_names, is_per_class)
+    if data is not None or is_per_class:
+        return data
     pairs = source.pair(image_names, mask_names)
     paired = {pair.image: pair.mask for pair in pairs}
     rivals = zip(others, match(image_names, _named_masks(others, images)), strict=True)
@@ -124,7 +130,8 @@ def _by_content(files: list[File]) -> tuple[list[File], list[File]]:
         groups[file.folders, suffix * is_shared, file.path.suffix.lower()].append(file)
     for group in groups.values():
         sample = group[:: -(-len(group) // _SAMPLES)]
-        if 2 * sum(map(_looks_like_a_mask, sample)) <= len(sample):
+        is_named = _MASK_WORD.search("/".join(sample[0].folders))  # lossy masks are not flat
+        if not is_named and 2 * sum(map(looks_like_a_mask, sample)) <= len(sample):
             images.update(group)
         elif not is_own_mask(sample[0]):
             masks.update(group)
@@ -141,7 +148,7 @@ def _suffix(name: str, stems: set[str]) -> tuple[str, bool]:
     return (last[0][1:] if last else ""), False
 
 
-def _looks_like_a_mask(file: File) -> bool:
+def looks_like_a_mask(file: File) -> bool:
     """A mask has few values, or else its regions are flat, the commonest value's aside."""
     try:
         pixels = np.nan_to_num(read_image(file, page=0))
@@ -171,7 +178,7 @@ def _named_masks(masks: list[File], images: list[File]) -> Named:
         }
         for files in (images, masks)
     )
-    beside = defaultdict(list)
+    beside: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for folder in with_images - with_masks:
         beside[folder[:-1]] += folder[-1:]
     for folder in {file.folders for file in images}:

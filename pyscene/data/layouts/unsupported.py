@@ -11,6 +11,7 @@ _LABEL_STUDIO = (
     'In Label Studio, export "Brush labels to COCO", or "COCO" for polygons, with the images'
 )
 _VIA = "is from the VGG Image Annotator (VIA); there, choose Export Annotations (COCO format)"
+_YOLO_BOX = re.compile(r"\d+(\s+[\d.e-]+){4}")
 _BRUSH = re.compile(r"task-\d+-annotation-\d+-by-.*\.(png|npy)")
 
 
@@ -24,6 +25,11 @@ def advice(files: list[File]) -> str | None:
                 return f"{file}: {reason}"
             if file.name.endswith(".csv") and b"region_shape_attributes" in file.read_bytes():
                 return f"{file}: {_VIA}"
+            is_text = file.name.endswith(".txt") and "labels" in file.folders
+            if is_text and _YOLO_BOX.fullmatch(next(iter(file.read_lines()), "")):
+                return (
+                    f"{file}: holds YOLO's boxes, but labels need polygons; export for segmentation"
+                )
     return None
 
 

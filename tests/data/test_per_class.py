@@ -1,0 +1,79 @@
+import pytest
+
+from pyscene.data import open_dataset
+from pyscene.errors import InputError
+from tests.data.make import band_names, bands, write
+
+
+def with_layers(root, image, mask, **layers):
+    for name in ("a", "a_2"):
+        files = {mask.format(name=name, tag=tag.strip("_")): layer for tag, layer in layers.items()}
+        write(root, files | {image.format(name=name): None})
+    return root
+
+
+@pytest.mark.parametrize("top", [1, 255])
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/{name}.png", "masks/{name}_seg-{tag}-manual.png"),
+        ("images/{name}.jpg", "masks/{tag}/{name}.png"),
+        ("images/train/{name}.jpg", "masks/train/{tag}/{name}_x.tif"),
+        ("images/{name}.jpg", "masks/{name}/{tag}.png"),
+        ("images/{name}.jpg", "{tag}_masks/{name}.png"),
+        ("{name}.tif", "{name}_{tag}.png"),
+    ],
+)
+def test_the_class_is_what_differs_in_the_path(tmp_path, image, mask, top):
+    data = open_dataset(
+        with_layers(tmp_path, image, mask, axon=bands(top, 0, 0), myelin=bands(0, top, 0))
+    )
+    assert (len(data), data.notes) == (2, [])
+    assert band_names(data) == band_names(data, 1) == ["axon", "myelin", "background"]
+
+
+def test_a_class_may_be_missing_from_an_image(tmp_path):
+    with_layers(
+        tmp_path,
+        "images/{name}.jpg",
+        "masks/{name}_{tag}.png",
+        axon=bands(1, 0, 0),
+        myelin=bands(0, 1, 0),
+    )
+    (tmp_path / "masks/a_axon.png").unlink()
+    assert band_names(open_dataset(tmp_path, undrawn="unlabelled")) == ["", "myelin", ""]
+
+
+def test_masks_that_overlap_are_two_opinions_or_nested_classes(tmp_path):
+    with_layers(
+        tmp_path,
+        "images/{name}.jpg",
+        "masks/{tag}/{name}.png",
+        cup=bands(1, 0, 0),
+        disc=bands(1, 1, 0),
+    )
+    with pytest.raises(InputError, match="--masks.*--layout per-class"):
+        open_dataset(tmp_path)
+    assert band_names(open_dataset(tmp_path, layout="per-class")) == ["cup", "disc", "background"]
+    assert len(open_dataset(tmp_path, masks="masks/cup")) == 2
+
+
+def test_numbered_masks_are_objects_or_classes(tmp_path):
+    with_layers(
+        tmp_path,
+        "images/{name}.jpg",
+        "masks/{name}/{tag}.png",
+        _0=bands(1, 0, 0),
+        _1=bands(0, 1, 0),
+    )
+    with pytest.raises(InputError, match="--instances or --layout per-class"):
+        open_dataset(tmp_path)
+    assert band_names(open_dataset(tmp_path, instances=True))[:2] == ["foreground"] * 2
+    assert band_names(open_dataset(tmp_path, classes="cup,disc"))[:2] == ["cup", "disc"]
+
+
+def test_the_mask_of_a_missing_image_is_no_class(tmp_path):
+    files = {"masks/a_mask.png": bands(255, 0), "masks/a_2_mask.png": bands(0, 255)}
+    write(tmp_path, files | {"images/a.jpg": None, "images/b.jpg": None})
+    data = open_dataset(write(tmp_path, {"masks/b_mask.png": bands(0, 255)}))
+    assert data.classes == ("background", "foreground")
