@@ -6,10 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-import pyscene
+from pyscene import evaluation
 from pyscene.cli import options
 from pyscene.cli.terminal import report, report_classes, say
 from pyscene.data.opening import open_for
+from pyscene.errors import InputError
 from pyscene.export.picture import check_picture_path, save_picture
 
 
@@ -18,6 +19,9 @@ def evaluate(
     path: options.Data,
     reading: options.Reading,
     model: options.Model = "outdoor",
+    predictions: Annotated[
+        Path | None, Option(metavar="DIR", help="Score the masks in this folder, with no model.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     confusion: Annotated[
         Path | None, Option(metavar="PICTURE", help="Draw the confusion matrix.")
@@ -25,11 +29,18 @@ def evaluate(
     worst: Annotated[Path | None, Option(metavar="PICTURE", help="Draw the worst images.")] = None,
     device: options.Device = None,
 ) -> None:
-    """Score a model on labelled images."""
+    """Score a model, or masks from any tool, on labelled images."""
+    if predictions and (model != "outdoor" or device):
+        raise InputError(
+            "--predictions scores masks that exist, so it takes no --model or --device"
+        )
     for target in filter(None, (confusion, worst)):
         check_picture_path(target)
     data = open_for("test", path, **reading)
-    scores = pyscene.evaluate(model, data, device=device)
+    if predictions:
+        scores = evaluation.evaluate_masks(predictions, data)
+    else:
+        scores = evaluation.evaluate(model, data, device=device)
     if as_json:
         print(json.dumps(scores.to_dict()))
     else:

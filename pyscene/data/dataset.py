@@ -1,6 +1,6 @@
 """Labelled images, read one at a time."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -65,6 +65,7 @@ class Dataset:
     unnamed: frozenset[str] = frozenset()
     own_colors: frozenset[str] = frozenset()  # classes whose colour is in the files
     undrawn_background: bool = False  # whether `background` only stands for undrawn pixels
+    ids: Mapping[int, str] = field(default_factory=dict)  # if the masks hold ids, each one's name
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -1,6 +1,6 @@
-"""Score a model against labelled images."""
+"""Score a model, or masks that exist, against labelled images."""
 
-from pyscene.evaluation.runner import evaluate
+from pyscene.evaluation.runner import evaluate, evaluate_masks
 from pyscene.evaluation.scores import ClassScore, Confusion, Scores
 
-__all__ = ["ClassScore", "Confusion", "Scores", "evaluate"]
+__all__ = ["ClassScore", "Confusion", "Scores", "evaluate", "evaluate_masks"]

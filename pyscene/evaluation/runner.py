@@ -1,6 +1,7 @@
-"""Label a dataset with a model, and compare with the truth."""
+"""Compare a model's labels, or masks that exist, with the truth."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +9,27 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-import pyscene
-from pyscene.data import Dataset, align_classes, as_dataset, fingerprint, match_classes, palette
+from pyscene.data import (
+    Color,
+    Dataset,
+    Sample,
+    align_classes,
+    as_dataset,
+    fingerprint,
+    match_classes,
+    palette,
+)
 from pyscene.data.log import log
+from pyscene.data.names import means_unlabelled
 from pyscene.data.parallel import in_batches
+from pyscene.errors import InputError
+from pyscene.evaluation.predictions import open_predictions
 from pyscene.evaluation.scores import Confusion, Scores
+from pyscene.files import StrPath
 from pyscene.visualization.errors import Mistake
 
 WORST_KEPT = 6
+NO_CLASS = "(no class)"  # what a mask predicts where it is unlabelled
 
 
 def evaluate(
@@ -36,50 +50,131 @@ def evaluate(
         classes: As for `open_dataset`. For pairs, their class names; by default the model's.
         device: Where to load a model that is given by name or path.
         options: For a path, `split` and the other arguments of `open_dataset`.
+
+    Returns:
+        Accuracy, IoU, Dice, the boundary F-score and each class's error in area.
+
+    Examples:
+        >>> sky = np.full((32, 32, 3), (110, 170, 250), np.uint8), np.zeros((32, 32), int)
+        >>> evaluate("outdoor", [sky], classes=["sky"]).per_class["sky"].pixels
+        1024
     """
     if isinstance(model, str | os.PathLike):
-        model = pyscene.load(model, device=device)
+        from pyscene.model import load  # scoring masks needs no torch
+
+        model = load(model, device=device)
     if classes is None and not isinstance(data, str | os.PathLike | Dataset):
         classes = model.classes
     data = as_dataset(data, classes=classes, purpose="test", **options)
     data = align_classes(data, model.classes, model.colors)
+    memory, remembered = set(model.fingerprints.values()), list[str]()
 
-    # True classes that the model lacks go after its own, where no prediction can reach them.
-    to_model = np.array([*match_classes(data.classes, model.classes), -1], np.int16)
-    lacking = np.flatnonzero(to_model[:-1] < 0)
-    to_model[lacking] = len(model.classes) + np.arange(len(lacking))
-    confusion = Confusion([*model.classes, *(data.classes[index] for index in lacking)])
+    def predict() -> Iterator[tuple[Sample, np.ndarray]]:
+        for batch in in_batches(_tracked(data, progress), lambda sample: sample.labels.size):
+            remembered.extend(s.name for s in batch if fingerprint(s.image) in memory)
+            results = model.label([sample.image for sample in batch])
+            yield from zip(batch, (result.labels for result in results), strict=True)
 
-    memory, bands = set(model.fingerprints.values()), data.band_names
-    remembered: list[str] = []
+    scores = _score(data, predict(), model.classes, model.colors)
+    _warn(remembered, "images are in the model's memory, so the scores flatter it")
+    return replace(scores, remembered=tuple(remembered))
+
+
+def evaluate_masks(
+    predictions: StrPath, data: Any, *, classes: Any = None, progress: bool = True, **options: Any
+) -> Scores:
+    """Score masks from any tool, with no model. A pixel that they leave unlabelled is wrong.
+
+    Args:
+        predictions: A folder or a zip with a mask for each image, under the image's name. Unless
+            the masks or a class table among them name their classes, they hold the data's colours
+            or ids, or count its classes from 0.
+        data: A dataset or a path. Of a path that has splits, the test split is taken, else the
+            validation one.
+        classes: The data's class table, as for `open_dataset`.
+        options: For a path, `split` and the other arguments of `open_dataset`.
+
+    Returns:
+        The same scores as `evaluate`.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> from PIL import Image
+        >>> with tempfile.TemporaryDirectory() as root:
+        ...     for name, row in ("images", [9, 9]), ("masks", [0, 1]), ("out", [1, 1]):
+        ...         (folder := pathlib.Path(root, name)).mkdir()
+        ...         Image.fromarray(np.uint8([row])).save(folder / "a.png")
+        ...     evaluate_masks(f"{root}/out", root, masks="masks").pixel_accuracy
+        0.5
+    """
+    data = as_dataset(data, classes=classes, purpose="test", **options)
+    found = open_predictions(predictions, data)
+    if not found.unnamed:
+        data = align_classes(data, found.classes, found.colors)
+    given = (*data.classes, *found.classes) if found.unnamed else found.classes
+    names = [name for name in dict.fromkeys(given) if not means_unlabelled(name)]
+    own = dict(zip(found.classes, found.colors, strict=True))
+    own |= dict(zip(data.classes, data.colors, strict=True))
+    renumber = np.array([*match_classes(found.classes, names), -1], np.int16)
+
+    def predict() -> Iterator[tuple[Sample, np.ndarray]]:
+        for sample, entry in zip(_tracked(data, progress), found.entries, strict=True):
+            height, width = sample.labels.shape
+            if (labels := entry.labels((height, width))).shape != (height, width):
+                raise InputError(
+                    f"{entry.annotation}: is {labels.shape[1]}×{labels.shape[0]}, but its image "
+                    f"is {width}×{height}; resize it by nearest neighbour"
+                )
+            yield sample, renumber[labels]
+
+    return _score(data, predict(), names, [own[name] for name in names])
+
+
+def _score(
+    data: Dataset,
+    predicted: Iterable[tuple[Sample, np.ndarray]],
+    classes: Sequence[str],
+    colors: Sequence[Color],
+) -> Scores:
+    """Each sample comes with its predicted labels, which are indices into `classes` or -1."""
+    # True classes that cannot be predicted go after the others.
+    renumber = np.array([*match_classes(data.classes, classes), -1], np.int16)
+    lacking = np.flatnonzero(renumber[:-1] < 0)
+    renumber[lacking] = len(classes) + np.arange(len(lacking))
+    names = [*classes, *(data.classes[index] for index in lacking), NO_CLASS]
+    confusion, bands = Confusion(names), data.band_names
+
     per_image: list[tuple[str, float]] = []
     worst: list[Mistake] = []
-    console = Console(stderr=True)
-    quiet = not (progress and console.is_terminal)
-    samples = track(data, "Evaluating", console=console, transient=True, disable=quiet)
-    for batch in in_batches(samples, lambda sample: sample.labels.size):
-        for sample, result in zip(batch, model.label([s.image for s in batch]), strict=True):
-            sample = sample._replace(labels=to_model[sample.labels])
-            if fingerprint(sample.image) in memory:
-                remembered.append(sample.name)
-            if (accuracy := confusion.add(sample.labels, result.labels)) is None:
-                continue
-            per_image.append((sample.name, accuracy))
-            if len(worst) < WORST_KEPT or accuracy < worst[-1].accuracy:
-                worst.append(Mistake.of(accuracy, sample, result.labels, bands))
-                worst = sorted(worst, key=lambda mistake: mistake.accuracy)[:WORST_KEPT]
+    for sample, labels in predicted:
+        sample = sample._replace(labels=renumber[sample.labels])
+        if labels.min() < 0:
+            labels = np.where((labels < 0) & (sample.labels >= 0), len(names) - 1, labels)
+        if (accuracy := confusion.add(sample.labels, labels)) is None:
+            continue
+        per_image.append((sample.name, accuracy))
+        if len(worst) < WORST_KEPT or accuracy < worst[-1].accuracy:
+            worst.append(Mistake.of(accuracy, sample, labels, bands))
+            worst = sorted(worst, key=lambda mistake: mistake.accuracy)[:WORST_KEPT]
 
-    unknown = [confusion.classes[i] for i in to_model[lacking] if confusion.counts[i].any()]
+    unknown = [names[i] for i in renumber[lacking] if confusion.counts[i].any()]
     _warn(unknown, "true classes are not in the model, and count as wrong")
-    _warn(remembered, "images are in the model's memory, so the scores flatter it")
-    return replace(
-        confusion.scores(),
-        colors=(*model.colors, *palette(len(lacking), model.colors)),
+    count = len(names) - (not confusion.counts[:, -1].any())
+    return Scores(
+        tuple(names[:count]),
+        confusion.counts[:count, :count],
+        (*colors, *palette(count - len(classes), colors)),
         unknown=tuple(unknown),
-        remembered=tuple(remembered),
         per_image=sorted(per_image, key=lambda item: item[1]),
         worst=worst,
+        boundaries=confusion.boundaries,
     )
+
+
+def _tracked(data: Dataset, progress: bool) -> Iterable[Sample]:
+    console = Console(stderr=True)
+    quiet = not (progress and console.is_terminal)
+    return track(data, "Evaluating", console=console, transient=True, disable=quiet)
 
 
 def _warn(names: list[str], what: str) -> None:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from pyscene.data import Color
 from pyscene.errors import InputError
+from pyscene.evaluation.boundaries import count_matches
 from pyscene.visualization import errors as drawing
 
 
@@ -22,29 +23,43 @@ class ClassScore(NamedTuple):
 
 
 class Confusion:
-    """Counts pixels by true and predicted class, one image at a time."""
+    """Counts pixels by true and predicted class, one image at a time.
+
+    Args:
+        classes: The name of each label, from 0.
+
+    Examples:
+        >>> confusion = Confusion(["road", "car"])
+        >>> confusion.add([[0, 0, 1, -1]], [[0, 1, 1, 1]])
+        0.6666666666666666
+        >>> confusion.scores().area_error
+        {'road': -0.5, 'car': 1.0}
+    """
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
         self.counts = np.zeros((len(classes), len(classes)), np.int64)
+        self.boundaries = np.zeros((2, 2), np.int64)
 
     def add(self, truth: Any, predicted: Any) -> float | None:
         """Count two arrays of labels, and give their pixel accuracy. Truth of -1 counts nowhere."""
         truth, predicted, size = np.asarray(truth), np.asarray(predicted), len(self.classes)
         if truth.shape != predicted.shape:
             raise InputError(f"the truth is {truth.shape}, but the prediction {predicted.shape}")
-        labelled = truth >= 0
+        labelled, maps = truth >= 0, (truth, predicted)
         truth, predicted = truth[labelled].astype(np.int64), predicted[labelled]
         if not truth.size:
             return None
         if max(truth.max(), predicted.max()) >= size or predicted.min() < 0:
             raise InputError(f"with {size} classes, labels run from 0 to {size - 1}")
+        if labelled.ndim == 2:
+            self.boundaries += count_matches(*maps)
         counts = np.bincount(truth * size + predicted)
         self.counts.ravel()[: len(counts)] += counts
         return float(counts[:: size + 1].sum() / truth.size)
 
     def scores(self) -> "Scores":
-        return Scores(self.classes, self.counts.copy())
+        return Scores(self.classes, self.counts.copy(), boundaries=self.boundaries.copy())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +73,7 @@ class Scores:
     remembered: tuple[str, ...] = ()  # images that are in the model's memory
     per_image: list[tuple[str, float]] = field(default_factory=list)  # pixel accuracy, worst first
     worst: list[drawing.Mistake] = field(default_factory=list)
+    boundaries: np.ndarray | None = None  # the sum of `count_matches`
 
     def __post_init__(self) -> None:
         if not self.confusion.any():
@@ -78,6 +94,33 @@ class Scores:
         return float(np.mean([c.iou for c in self.per_class.values() if c.iou is not None]))
 
     @property
+    def mean_dice(self) -> float:
+        return float(np.mean(list(self.dice.values())))
+
+    @property
+    def dice(self) -> dict[str, float]:
+        """The Dice coefficient, or F1, of each class that occurs in the truth."""
+        return {n: 2 * c.iou / (1 + c.iou) for n, c in self.per_class.items() if c.iou is not None}
+
+    @property
+    def area_error(self) -> dict[str, float]:
+        """Each true class's predicted area over its true one, less 1: 0.1 is 10% too large."""
+        areas = self.confusion.sum(0).tolist(), self.confusion.sum(1).tolist()
+        return {
+            n: (said - true) / true
+            for n, said, true in zip(self.classes, *areas, strict=True)
+            if true
+        }
+
+    @property
+    def boundary_f(self) -> float | None:
+        """The F-score of boundary pixels, to within 2 pixels. None if the truth has no boundary."""
+        if self.boundaries is None or not self.boundaries[1, 1]:
+            return None
+        precision, recall = self.boundaries[:, 0] / self.boundaries[:, 1].clip(1)
+        return float(2 * precision * recall / (precision + recall)) if recall else 0.0
+
+    @property
     def per_class(self) -> dict[str, ClassScore]:
         counts = self.confusion.diagonal(), self.confusion.sum(1), self.confusion.sum(0)
         return {
@@ -91,11 +134,17 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the pictures, in the types of JSON."""
+        dice, area = self.dice, self.area_error
         return {
             "pixel_accuracy": self.pixel_accuracy,
             "class_accuracy": self.class_accuracy,
             "mean_iou": self.mean_iou,
-            "per_class": {name: score._asdict() for name, score in self.per_class.items()},
+            "mean_dice": self.mean_dice,
+            "boundary_f": self.boundary_f,
+            "per_class": {
+                name: {**score._asdict(), "dice": dice.get(name), "area_error": area.get(name)}
+                for name, score in self.per_class.items()
+            },
             "unknown": list(self.unknown),
             "remembered": list(self.remembered),
             "per_image": [{"name": n, "pixel_accuracy": a} for n, a in self.per_image],
@@ -103,15 +152,16 @@ class Scores:
             "confusion": self.confusion.tolist(),
         }
 
-    def rows(self) -> list[tuple[str, str, str, str]]:
-        """A table for people: a header, then each class's share of pixels, accuracy and IoU."""
-        rows, total = [("class", "pixels", "accuracy", "IoU")], self.confusion.sum()
+    def rows(self) -> list[tuple[str, ...]]:
+        """A table for people: a header, then a row for each class."""
+        rows: list[tuple[str, ...]] = [("class", "pixels", "accuracy", "IoU", "Dice", "area error")]
+        total, dice, area = self.confusion.sum(), self.dice, self.area_error
         for name, (accuracy, iou, pixels) in self.per_class.items():
-            cells = [f"{pixels / total:.2%}", f"{accuracy:.1%}", f"{iou:.1%}"] if pixels else []
-            share, right, overlap = cells or ("absent", "", "")
-            rows.append(
-                (name + " (not in the model)" * (name in self.unknown), share, right, overlap)
-            )
+            cells = ["absent", "", "", "", ""]
+            if pixels:
+                overlaps = (f"{score:.1%}" for score in (accuracy, iou, dice[name]))
+                cells = [f"{pixels / total:.2%}", *overlaps, f"{area[name]:+.1%}"]
+            rows.append((name + " (not in the model)" * (name in self.unknown), *cells))
         return rows
 
     def draw_confusion(self) -> Image.Image:
@@ -126,9 +176,11 @@ class Scores:
 
     def __str__(self) -> str:
         present = np.count_nonzero(self.confusion.sum(1))
+        boundary = "" if self.boundary_f is None else f", boundary F {self.boundary_f:.1%}"
         return (
             f"pixel accuracy {self.pixel_accuracy:.1%}, class accuracy {self.class_accuracy:.1%}, "
-            f"mean IoU {self.mean_iou:.1%} (means over {present} classes)"
+            f"mean IoU {self.mean_iou:.1%}, mean Dice {self.mean_dice:.1%} "
+            f"(means over {present} classes){boundary}"
         )
 
     def __repr__(self) -> str:

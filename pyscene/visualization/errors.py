@@ -47,7 +47,9 @@ def draw_mistakes(
             ("prediction", tint(photo, predicted, colors, photo.size)),
             (f"{1 - accuracy:.1%} wrong", tint(photo, wrong, [WRONG], photo.size)),
         ]
-        pixels += np.bincount(np.r_[truth[truth >= 0], predicted.ravel()], minlength=len(classes))
+        pixels += np.bincount(
+            np.r_[truth[truth >= 0], predicted[predicted >= 0]], minlength=len(classes)
+        )
     return with_legend(arrange(tiles, columns=4), pixels / pixels.sum(), classes, colors)
 
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -49,3 +51,18 @@ def test_control_points_without_a_crs_reach_the_mask(run, tmp_path, model_file):
     assert run("label", "in", "-m", model_file, "-o", "out").status == 0
     with rasterio.open(tmp_path / "out/a.tif") as mask:
         assert len(mask.gcps[0]) == 3
+
+
+def test_a_model_and_its_masks_score_alike(run, export, model_file):
+    assert run("label", export / "images", "-m", model_file, "-o", "out", "--overlay").status == 0
+    by_model = json.loads(run("evaluate", export, "-m", model_file, "--json").out)
+    by_masks = run("evaluate", export, "--predictions", "out", "--json", "--worst", "w.jpg")
+    assert json.loads(by_masks.out) == by_model
+    assert "no --model" in run("evaluate", export, "--predictions", "out", "-m", model_file).err
+
+
+def test_masks_are_scored_without_torch(export):
+    script = "import sys; sys.modules['torch'] = None; from pyscene.cli import main; main()"
+    command = [sys.executable, "-c", script, "evaluate", export, "--predictions", export / "masks"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "mean Dice 100.0%" in done.stdout

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from pyscene.data import fingerprint, palette
 from pyscene.errors import InputError
@@ -33,7 +34,7 @@ def test_one_matrix_over_the_whole_dataset():
     assert scores.class_accuracy == pytest.approx((3 / 4 + 1 / 2) / 2)
     assert scores.mean_iou == pytest.approx((3 / 4 + 1 / 3) / 2)
     assert scores.per_class == {"a": (0.75, 0.75, 4), "b": (0.5, 1 / 3, 2), "c": (None, None, 0)}
-    assert scores.rows()[-1] == ("c", "absent", "", "")
+    assert scores.rows()[-1] == ("c", "absent", "", "", "", "")
     assert [accuracy for _, accuracy in scores.per_image] == [0.5, 0.75]
     assert json.loads(json.dumps(scores.to_dict()))["per_class"]["c"]["iou"] is None
 
@@ -95,3 +96,35 @@ def test_masks_without_names_take_those_of_the_model(tmp_path):
     write(tmp_path, {"images/a.png": np.dstack([bands(0, 1)] * 3), "masks/a.png": bands(0, 1)})
     scores = evaluate(Reader("road", "sky"), tmp_path)
     assert (scores.classes, scores.pixel_accuracy) == (("road", "sky"), 1)
+
+
+def test_dice_and_the_error_in_area():
+    scores = evaluate(Reader("a", "b", "c"), [case([0, 0, 0, 1, 1, 2], [0, 0, 0, 0, 1, -1])])
+    assert scores.dice == pytest.approx({"a": 6 / 7, "b": 2 / 3})
+    assert scores.mean_dice == pytest.approx((6 / 7 + 2 / 3) / 2)
+    assert scores.area_error == {"a": -0.25, "b": 1}
+    assert scores.rows()[2] == ("b", "20.00%", "100.0%", "50.0%", "66.7%", "+100.0%")
+    assert scores.to_dict()["per_class"]["c"]["dice"] is None
+
+
+@pytest.mark.parametrize(("edge", "expected"), [(10, 1), (12, 1), (8, 1), (13, 0), (99, 0)])
+def test_a_boundary_may_be_off_by_two_pixels(edge, expected):
+    columns = np.indices((9, 20))[1]
+    assert evaluate(Reader("a", "b"), [case(columns >= edge, columns >= 10)]).boundary_f == expected
+    assert evaluate(Reader("a", "b"), [case(columns >= edge, columns * 0)]).boundary_f is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_boundary_score_equals_its_definition_by_filters(seed):
+    rng = np.random.default_rng(seed)
+    truth = np.kron(rng.integers(-1, 3, (5, 6)), np.ones((11, 13), int))
+    predicted = np.kron(rng.integers(0, 3, (11, 6)), np.ones((5, 13), int))
+    true, found = (
+        (ndimage.maximum_filter(labels, 2) != ndimage.minimum_filter(labels, 2))
+        & (ndimage.minimum_filter(truth, 2) >= 0)
+        for labels in (truth, predicted)
+    )
+    precision = ndimage.maximum_filter(true, 5)[found].mean()
+    recall = ndimage.maximum_filter(found, 5)[true].mean()
+    scores = evaluate(Reader("a", "b", "c"), [case(predicted, truth)])
+    assert scores.boundary_f == pytest.approx(2 * precision * recall / (precision + recall))

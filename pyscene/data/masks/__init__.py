@@ -91,7 +91,8 @@ def coded_dataset(
         layout, label_map.classes, entries, label_map.describe_unlabelled(), colors
     )
     shown = zip(data.classes, data.colors, colors, strict=True)
-    return replace(data, own_colors=frozenset(name for name, used, own in shown if used == own))
+    own_colors = frozenset(name for name, used, own in shown if used == own)
+    return replace(data, own_colors=own_colors, ids={} if label_map.by_color else label_map.names)
 
 
 def _unlike_stacks(image: File, mask: File, count: int) -> str | None:
