@@ -9,7 +9,7 @@ import numpy as np
 
 from pyscene.data.colors import class_colors
 from pyscene.data.dataset import Dataset, Entry, Sample
-from pyscene.data.images import fingerprint, read_image
+from pyscene.data.images import fingerprint, read_bands
 from pyscene.data.limits import check_class_count
 from pyscene.data.masks.pixels import NODATA, open_mask
 from pyscene.data.names import tidy
@@ -37,8 +37,16 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
         try:
             image = partial(_image, pair[-2])
             name = pair.name if isinstance(pair, Sample) else f"image-{fingerprint(image())}"
+            is_file = isinstance(pair[-2], str | os.PathLike)  # which may name its bands
             has_ones |= bool((_ids(pair[-1]) == 1).any())
-            found.append((name, image, pair[-1], f"the mask of pair {index}"))
+            found.append(
+                (
+                    name,
+                    File.at(pair[-2]) if is_file else image,
+                    pair[-1],
+                    f"the mask of pair {index}",
+                )
+            )
         except InputError as error:
             problems.append(f"pair {index}: {error}")
     # As in mask files, 255 is unlabelled unless two classes come as 0 and 255.
@@ -53,7 +61,7 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
 def _image(given: Any) -> np.ndarray:
     if hasattr(given, "permute") and given.ndim == 3:  # a torch tensor is C×H×W
         given = given.permute(1, 2, 0)
-    return read_image(_on_host(given))
+    return read_bands(_on_host(given))
 
 
 def _ids(given: Any) -> np.ndarray:

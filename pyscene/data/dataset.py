@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pyscene.data.colors import Color
-from pyscene.data.images import band_names, read_image
+from pyscene.data.images import band_names, read_bands
+from pyscene.data.rasters import without_data
 from pyscene.data.splits import split_name
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
 
 class Sample(NamedTuple):
-    """An image (H×W×3 uint8) and its labels (H×W int16, with -1 for unlabelled)."""
+    """An image, as `read_bands` gives it, and its H×W int16 labels, with -1 for unlabelled."""
 
     name: str
     image: np.ndarray
@@ -37,7 +38,7 @@ class Entry:
         return band_names(self.image) if isinstance(self.image, File) else ()
 
     def read(self) -> Sample:
-        image = read_image(self.image, self.page) if isinstance(self.image, File) else self.image()
+        image = read_bands(self.image, self.page) if isinstance(self.image, File) else self.image()
         height, width = image.shape[:2]
         labels = self.labels((height, width))
         if labels.shape != (height, width):
@@ -47,12 +48,24 @@ class Entry:
                 f"{self.image if isinstance(self.image, File) else self.name} is {width}×{height}"
                 + (" when upright; labels must follow an image's EXIF rotation" if turned else "")
             )
-        return Sample(self.name, image, labels.astype(np.int16, copy=False))
+        labels = labels.astype(np.int16, copy=False)
+        if np.ma.is_masked(image):
+            labels = np.where(without_data(image), np.int16(-1), labels)
+        return Sample(self.name, image, labels)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset:
-    """A sequence of samples, each read from disk when it is asked for."""
+    """A sequence of samples, each read from disk when it is asked for.
+
+    A sample is a name, an H×W×C image in its file's own bands and type, and H×W labels, which are
+    indices into `classes` or -1 for unlabelled. `open_dataset` makes one.
+
+    Attributes:
+        classes, colors: Each label's name and its RGB colour.
+        names, splits: Of the samples.
+        notes: What was left out, and why.
+    """
 
     layout: str
     classes: tuple[str, ...]
@@ -93,9 +106,41 @@ class Dataset:
         return tuple(sorted({split for entry in self.entries for split in entry.splits}))
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
+        """Take some of the samples.
+
+        Args:
+            indices: Their places in this dataset, from 0.
+
+        Returns:
+            A dataset of those samples in that order, with the same classes.
+
+        Examples:
+            >>> from pyscene.data import as_dataset
+            >>> pairs = [(np.full((1, 2), grey, np.uint8), np.array([[0, 1]])) for grey in (7, 9)]
+            >>> data = as_dataset(pairs, classes=["road", "car"])
+            >>> data.subset([1]).names == data.names[1:]
+            True
+        """
         return replace(self, entries=[self.entries[index] for index in indices])
 
     def split(self, name: str) -> "Dataset":
+        """Take the samples of one split.
+
+        Args:
+            name: One of `splits`, such as "train", "val" or "test".
+
+        Returns:
+            A dataset of those samples, with the same classes.
+
+        Examples:
+            >>> import pathlib, tempfile, pyscene, PIL.Image
+            >>> with tempfile.TemporaryDirectory() as root:
+            ...     for folder in "images/train", "images/val", "masks/train", "masks/val":
+            ...         (path := pathlib.Path(root, folder)).mkdir(parents=True)
+            ...         PIL.Image.new("L", (4, 4), 1).save(path / "a.png")
+            ...     pyscene.open_dataset(root).split("val").names
+            ('val/a',)
+        """
         wanted = split_name(name)
         if wanted not in self.splits:
             known = f"the splits are {', '.join(self.splits)}" if self.splits else "it has none"
@@ -103,7 +148,21 @@ class Dataset:
         return replace(self, entries=[e for e in self.entries if wanted in e.splits])
 
     def without(self, classes: Collection[str]) -> "Dataset":
-        """The same images, with the pixels of these classes unlabelled."""
+        """Drop some classes.
+
+        Args:
+            classes: Their names.
+
+        Returns:
+            The same images, with the pixels of those classes unlabelled and the rest renumbered.
+
+        Examples:
+            >>> from pyscene.data import as_dataset
+            >>> pairs = [(np.full((1, 2), grey, np.uint8), np.array([[0, 1]])) for grey in (7, 9)]
+            >>> data = as_dataset(pairs, classes=["road", "car"])
+            >>> data.without(["road"])[0].labels.tolist()
+            [[-1, 0]]
+        """
         kept = [index for index, name in enumerate(self.classes) if name not in classes]
         renumber = np.full(len(self.classes) + 1, -1, np.int16)
         renumber[kept] = range(len(kept))

@@ -126,7 +126,7 @@ def count_pixels(stream: BinaryIO, name: str) -> int:
 
 
 def fingerprint(pixels: np.ndarray) -> str:
-    """A short hash of an array's shape and values."""
+    """A short hash of an array's shape and stored values, masked or not."""
     digest = hashlib.sha256(str(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()[:16]

@@ -49,6 +49,7 @@ def evaluate(
             split is taken, else the validation one.
         classes: As for `open_dataset`. For pairs, their class names; by default the model's.
         device: Where to load a model that is given by name or path.
+        progress: Whether to show a bar on a terminal.
         options: For a path, `split` and the other arguments of `open_dataset`.
 
     Returns:
@@ -92,6 +93,7 @@ def evaluate_masks(
         data: A dataset or a path. Of a path that has splits, the test split is taken, else the
             validation one.
         classes: The data's class table, as for `open_dataset`.
+        progress: Whether to show a bar on a terminal.
         options: For a path, `split` and the other arguments of `open_dataset`.
 
     Returns:

@@ -133,7 +133,16 @@ class Scores:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the pictures, in the types of JSON."""
+        """Everything but the pictures.
+
+        Returns:
+            The scores under the names of their members, in the types of JSON.
+
+        Examples:
+            >>> scores = Scores(("road", "car"), np.array([[3, 1], [0, 4]]))
+            >>> scores.to_dict()["per_class"]["car"]["iou"]
+            0.8
+        """
         dice, area = self.dice, self.area_error
         return {
             "pixel_accuracy": self.pixel_accuracy,
@@ -153,7 +162,16 @@ class Scores:
         }
 
     def rows(self) -> list[tuple[str, ...]]:
-        """A table for people: a header, then a row for each class."""
+        """The scores of each class, as text.
+
+        Returns:
+            A header, then a row for each class.
+
+        Examples:
+            >>> scores = Scores(("road", "car"), np.array([[3, 1], [0, 4]]))
+            >>> scores.rows()[2]
+            ('car', '50.00%', '100.0%', '80.0%', '88.9%', '+25.0%')
+        """
         rows: list[tuple[str, ...]] = [("class", "pixels", "accuracy", "IoU", "Dice", "area error")]
         total, dice, area = self.confusion.sum(), self.dice, self.area_error
         for name, (accuracy, iou, pixels) in self.per_class.items():
@@ -165,11 +183,30 @@ class Scores:
         return rows
 
     def draw_confusion(self) -> Image.Image:
-        """Where each true class's pixels went."""
+        """Draw where each true class's pixels went.
+
+        Returns:
+            An RGB picture of the confusion matrix, in percent of each row.
+
+        Examples:
+            >>> scores = Scores(("road", "car"), np.array([[3, 1], [0, 4]]))
+            >>> scores.draw_confusion().mode
+            'RGB'
+        """
         return drawing.draw_confusion(self.confusion, self.classes)
 
     def draw_worst(self) -> Image.Image:
-        """The images with the lowest pixel accuracy: truth, prediction and errors."""
+        """Draw the images with the lowest pixel accuracy.
+
+        Returns:
+            An RGB picture with a row for each: the image, truth, prediction and errors.
+
+        Examples:
+            >>> import pyscene
+            >>> pair = np.full((32, 32, 3), 200, np.uint8), np.zeros((32, 32), int)
+            >>> pyscene.evaluate("outdoor", [pair], classes=["sky"]).draw_worst().mode
+            'RGB'
+        """
         if not self.worst:
             raise InputError("these scores were not made by evaluate(), so they hold no images")
         return drawing.draw_mistakes(self.worst, self.classes, self.colors)

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pyscene.data.colors import Color, pack
-from pyscene.data.images import ImageLike, read_image
+from pyscene.data.images import ImageLike, band_names, read_bands
 from pyscene.data.names import printable
+from pyscene.data.rgb import to_rgb
 
 PAPER, INK, FAINT_INK = (24, 26, 32), (240, 242, 246), (150, 156, 170)
 TINT, OUTLINE = 0.55, 0.8  # the opacity of a class's colour, and of the line between classes
@@ -19,10 +20,17 @@ MAX_LEGEND = 40  # classes
 
 
 def draw_overlay(
-    image: ImageLike, labels: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
+    image: ImageLike,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    colors: Sequence[Color],
+    bands: Sequence[str] = (),
 ) -> Image.Image:
-    """The image tinted by its H×W labels, above a legend of the classes present, largest first."""
-    photo = Image.fromarray(read_image(image))
+    """The image tinted by its H×W labels, above a legend of the classes present, largest first.
+
+    `bands` are the names of an array's bands.
+    """
+    photo = Image.fromarray(to_rgb(read_bands(image), bands or band_names(image)))
     zoom = min(-(-MIN_SIDE // max(photo.size)), MAX_SIDE / max(photo.size))
     width, height = (max(1, round(side * zoom)) for side in photo.size)
     tinted = tint(photo, labels, colors, (width, height))

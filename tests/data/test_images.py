@@ -7,12 +7,12 @@ import tifffile
 from PIL import Image
 
 from pyscene.data import (
+    as_dataset,
     band_names,
     count_pages,
     fingerprint,
     open_dataset,
     read_bands,
-    read_image,
     read_pages,
     to_rgb,
 )
@@ -35,6 +35,10 @@ STORED = {
 }
 
 
+def shown(image):
+    return to_rgb(read_bands(image))
+
+
 def save_turned(path, pixels, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -48,7 +52,7 @@ def test_exif_rotation_gives_the_upright_picture(tmp_path, orientation, suffix):
     save_turned(path := tmp_path / f"a.{suffix}", PHOTO, orientation)
     with Image.open(path) as opened:
         for given in (path, str(path), opened):
-            np.testing.assert_allclose(read_image(given).astype(int), PHOTO, atol=5)
+            np.testing.assert_allclose(shown(given).astype(int), PHOTO, atol=5)
 
 
 def test_a_mask_lines_up_with_the_upright_image(tmp_path):
@@ -81,15 +85,15 @@ def test_a_mask_drawn_on_the_unturned_image_is_refused(tmp_path):
 )
 def test_every_mode_gives_the_plain_rgb_picture(tmp_path, name, picture, expected):
     picture.save(tmp_path / name)
-    np.testing.assert_array_equal(read_image(tmp_path / name), expected)
-    np.testing.assert_array_equal(read_image(picture), expected)
+    np.testing.assert_array_equal(shown(tmp_path / name), expected)
+    np.testing.assert_array_equal(shown(picture), expected)
 
 
 @pytest.mark.parametrize("byteorder", "<>")
 @pytest.mark.parametrize("pixels", [PHOTO, GREY], ids=["rgb", "grey"])
 def test_16_bit_tiff_is_scaled(tmp_path, pixels, byteorder):
     tifffile.imwrite(tmp_path / "a.tif", pixels.astype(np.uint16) * 257, byteorder=byteorder)
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), read_image(pixels))
+    np.testing.assert_array_equal(shown(tmp_path / "a.tif"), shown(pixels))
 
 
 def test_cmyk_and_multi_picture_jpegs(tmp_path):
@@ -98,13 +102,13 @@ def test_cmyk_and_multi_picture_jpegs(tmp_path):
     depth = Image.new("RGB", (8, 8))
     Image.fromarray(flat).save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[depth])
     for name in ("cmyk.jpg", "phone.jpg"):
-        np.testing.assert_allclose(read_image(tmp_path / name).astype(int), flat, atol=3)
+        np.testing.assert_allclose(shown(tmp_path / name).astype(int), flat, atol=3)
         assert (count_pages(tmp_path / name), band_names(tmp_path / name)) == (1, ())
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_floats_equal_their_uint8_twin(dtype):
-    np.testing.assert_array_equal(read_image((PHOTO / 255).astype(dtype)), PHOTO)
+    np.testing.assert_array_equal(shown((PHOTO / 255).astype(dtype)), PHOTO)
 
 
 @pytest.mark.parametrize(
@@ -119,14 +123,14 @@ def test_floats_equal_their_uint8_twin(dtype):
 )
 def test_other_arrays_get_a_message(array, message):
     with pytest.raises(InputError, match=message):
-        read_image(array)
+        shown(array)
 
 
 def test_views_equal_their_copies():
     frozen = PHOTO.copy()
     frozen.flags.writeable = False
     for view in (PHOTO[::-1, ::-1, ::-1], PHOTO[3:20:2, 5:], np.asfortranarray(PHOTO), frozen):
-        image = read_image(view)
+        image = shown(view)
         np.testing.assert_array_equal(image, view.copy())
         assert image.flags.c_contiguous
         assert image.flags.writeable
@@ -151,7 +155,7 @@ def test_a_bad_file_is_named(tmp_path, name):
         whole = (write(tmp_path, {name: None}) / name).read_bytes()
         write(tmp_path, {name: whole[: len(whole) * 3 // 4]})
     with pytest.raises(InputError, match=name):
-        read_image(tmp_path / name)
+        shown(tmp_path / name)
 
 
 @pytest.mark.parametrize("side", [13_300, 100_000])
@@ -161,7 +165,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     png[16:24] = struct.pack(">II", side, side)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     with pytest.raises(InputError, match=r"a\.png.*limit of 175 megapixels"):
-        read_image(write(tmp_path, {"a.png": bytes(png)}) / "a.png")
+        shown(write(tmp_path, {"a.png": bytes(png)}) / "a.png")
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
@@ -231,11 +235,11 @@ def test_a_photo_looks_the_same_at_any_depth_and_with_stray_pixels(white, dtype)
 @pytest.mark.parametrize(("low", "high"), [(-0.02, 0.2), (-30, -5), (200, 900), (7300, 12_000)])
 def test_measurements_are_stretched_whatever_a_stray_pixel_holds(low, high, count):
     pixels = np.random.default_rng(0).uniform(low, high, (40, 40, count))
-    shown = to_rgb(pixels)
-    assert 80 < shown.mean() < 170
-    assert shown.std() > 25
+    picture = to_rgb(pixels)
+    assert 80 < picture.mean() < 170
+    assert picture.std() > 25
     pixels[0, 0], pixels[0, 1], pixels[0, 2] = 1e9, -3e38, np.nan
-    np.testing.assert_array_equal(to_rgb(pixels)[1:], shown[1:])
+    np.testing.assert_array_equal(to_rgb(pixels)[1:], picture[1:])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
@@ -243,8 +247,8 @@ def test_measurements_are_stretched_whatever_a_stray_pixel_holds(low, high, coun
 def test_a_signal_in_any_band_shows(tmp_path, count, band, dtype):
     pixels = np.full((24, 36, count), 90, dtype)
     pixels[..., band] = bands(20, 200)
-    shown = to_rgb(read_bands(write_map(tmp_path / "a.tif", pixels))).astype(int)
-    assert (shown[0, -1] - shown[0, 0]).max() > 50
+    picture = to_rgb(read_bands(write_map(tmp_path / "a.tif", pixels))).astype(int)
+    assert (picture[0, -1] - picture[0, 0]).max() > 50
 
 
 @pytest.mark.parametrize(
@@ -254,3 +258,16 @@ def test_a_signal_in_any_band_shows(tmp_path, count, band, dtype):
 def test_bands_named_for_colours_are_shown_as_such(names):
     pixels = np.dstack([GREY, PHOTO[..., ::-1], GREY]) * np.uint16(16)
     np.testing.assert_array_equal(to_rgb(pixels, names), PHOTO)
+
+
+def test_a_sample_keeps_its_bands_and_has_no_label_without_data(tmp_path):
+    pixels = np.dstack([PHOTO, PHOTO]) * np.int16(-9)
+    pixels[:2], pixels[2, :, 0] = 7, 7
+    path = write_map(tmp_path / "images/a.tif", pixels, nodata=7)
+    labels, masked = bands(0, 1, dtype=np.int16), np.ma.masked_equal(pixels, 7)
+    datasets = [as_dataset([(image, labels)], classes=["a", "b"]) for image in (path, masked)]
+    for data in (*datasets, open_dataset(write(tmp_path, {"masks/a.png": bands(0, 1)}))):
+        assert (data[0].image.dtype, data[0].image.tolist()) == (np.int16, masked.tolist())
+        assert (data[0].labels[:2] == -1).all()
+        np.testing.assert_array_equal(data[0].labels[2:], labels[2:], strict=True)
+        assert fingerprint(data[0].image) == fingerprint(pixels)

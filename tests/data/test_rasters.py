@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 from rasterio.enums import ColorInterp
 
-from pyscene.data import band_names, count_pages, read_bands, read_image, read_pages, to_rgb
+from pyscene.data import band_names, count_pages, read_bands, read_pages, to_rgb
 from pyscene.data.rasters import open_raster, strips
 from pyscene.data.tree import list_files
 from pyscene.errors import InputError
@@ -74,7 +74,7 @@ def test_bands_that_are_marked_with_their_colours(tmp_path):
 )
 def test_a_dark_strip_is_scaled_as_the_whole_array_is(tmp_path, pixels):
     np.testing.assert_array_equal(by_strips(write_map(tmp_path / "a.tif", pixels)), DARK_TOP)
-    np.testing.assert_array_equal(read_image(pixels), DARK_TOP)
+    np.testing.assert_array_equal(read_bands(pixels), DARK_TOP)
 
 
 @pytest.mark.parametrize(
@@ -102,13 +102,13 @@ def test_what_pillow_writes_reads_as_in_pillow(tmp_path, mode):
     exif[0x0112] = 3
     picture = Image.fromarray(PHOTO).convert(mode)
     picture.save(tmp_path / "a.tif", exif=exif)
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), read_image(picture)[::-1, ::-1])
+    np.testing.assert_array_equal(read_bands(tmp_path / "a.tif"), read_bands(picture)[::-1, ::-1])
 
 
 def test_premultiplied_alpha(tmp_path):
     faded = np.dstack([PHOTO // 2, np.full_like(PHOTO[..., 0], 128)])
     tifffile.imwrite(tmp_path / "a.tif", faded, extrasamples=["assocalpha"])
-    np.testing.assert_allclose(read_image(tmp_path / "a.tif").astype(int), PHOTO, atol=3)
+    np.testing.assert_allclose(read_bands(tmp_path / "a.tif").astype(int), PHOTO, atol=3)
 
 
 def test_a_large_image_is_stretched_alike_whole_and_by_strips(tmp_path, monkeypatch):
