@@ -61,7 +61,7 @@ def evaluate(
         1024
     """
     if isinstance(model, str | os.PathLike):
-        from pyscene.model import load  # scoring masks needs no torch
+        from pyscene.inference import load  # scoring masks needs no torch
 
         model = load(model, device=device)
     if classes is None and not isinstance(data, str | os.PathLike | Dataset):

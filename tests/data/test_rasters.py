@@ -74,7 +74,7 @@ def test_bands_that_are_marked_with_their_colours(tmp_path):
 )
 def test_a_dark_strip_is_scaled_as_the_whole_array_is(tmp_path, pixels):
     np.testing.assert_array_equal(by_strips(write_map(tmp_path / "a.tif", pixels)), DARK_TOP)
-    np.testing.assert_array_equal(read_bands(pixels), DARK_TOP)
+    np.testing.assert_array_equal(to_rgb(pixels), DARK_TOP)
 
 
 @pytest.mark.parametrize(
