@@ -6,12 +6,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from PIL import Image
 from typer import Argument, Option
-
-from pyscene.errors import InputError
-from pyscene.export.overlay import QUALITY
-from pyscene.files import atomic_write, check_writable
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder or a zip of labelled images.")]
 Model = Annotated[str, Option("--model", "-m", metavar="M", help="A model file or a bundled name.")]
@@ -74,14 +69,3 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
     wrapper.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
     return wrapper
-
-
-def check_picture_path(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"{path}: a picture's name must end in .png or .jpg")
-    check_writable(path)
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with atomic_write(path) as temporary:
-        picture.save(temporary, **QUALITY)

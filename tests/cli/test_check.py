@@ -6,6 +6,8 @@ import sys
 import pytest
 from PIL import Image
 
+import pyscene
+from pyscene.data import open_dataset
 from tests.data.make import bands, labelme, shape, with_masks, write
 
 
@@ -100,3 +102,25 @@ def test_the_option_that_a_problem_names_settles_it(run, tmp_path, files, proble
     result = run("check", "d")
     assert (result.status, problem in result.out + result.err) == (1, True)
     assert run("check", "d", *options).status == 0
+
+
+def test_add_reads_masks_that_an_editor_saved_again_as_corrections(
+    run, tmp_path, export, model_file
+):
+    images = export / "images/val"
+    assert run("label", images, "-o", "out", "-m", model_file).status == 0
+    for path in (tmp_path / "out").glob("*.png"):
+        with Image.open(path) as mask:
+            write(tmp_path, {f"edited/{path.name}": mask.copy()})  # without its text chunk
+    assert not open_dataset("edited", images=images).unnamed.isdisjoint("012")
+    assert run("add", "edited", "--images", images, "-m", model_file, "-o", "m").status == 0
+    assert pyscene.load("m").classes == pyscene.load(model_file).classes
+
+
+def test_add_learns_no_background_from_one_polygon(run, tmp_path, model_file):
+    write(
+        tmp_path / "d",
+        {"a.jpg": None, "a.json": labelme("a.jpg", shape("sun", [(0, 0), (20, 20)]))},
+    )
+    assert run("add", "d", "-m", model_file, "-o", "m").status == 0
+    assert pyscene.load("m").classes == (*pyscene.load(model_file).classes, "sun")
