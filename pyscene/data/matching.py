@@ -33,7 +33,8 @@ def align_classes(data: Dataset, classes: Sequence[str], colors: Sequence[Color]
             raise InputError(_refusal(list(unnamed), classes))
         pairs = [f"{old} as {new}" for old, new in names.items() if old != new]
         log.info("The masks name no classes. Reading %s.", ", ".join(pairs))
-        data = replace(data, classes=tuple(names.get(name, name) for name in data.classes))
+        ids = {value: names.get(name, name) for value, name in data.ids.items()}
+        data = replace(data, classes=tuple(names.get(name, name) for name in data.classes), ids=ids)
     return replace(data, unnamed=frozenset(), undrawn_background=False)
 
 

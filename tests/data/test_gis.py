@@ -78,6 +78,14 @@ def test_polygons_of_one_class_have_a_background(tmp_path, fields, expected):
     assert band_names(open_dataset(two_thirds(tmp_path, **fields))) == expected
 
 
+def test_training_and_validation_polygons_on_one_scene(tmp_path):
+    two_thirds(tmp_path, cover=["oat", "rye"])
+    shape = polygon(ring(24, 0, 36, 24), crs="EPSG:4326")
+    write(tmp_path, {"validation.geojson": collection([shape], {"cover": ["oat"]})})
+    assert band_names(open_dataset(tmp_path, "train")) == ["oat", "rye", ""]
+    assert band_names(open_dataset(tmp_path, "val")) == ["", "", "oat"]
+
+
 def test_a_layer_for_each_class(tmp_path):
     write_map(tmp_path / "scene.tif", photo())
     for left, name in ((0, "oat"), (12, "rye")):

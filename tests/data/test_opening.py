@@ -249,7 +249,7 @@ def test_pairs_of_tensors_and_of_paths(tmp_path):
     import torch
 
     write(tmp_path, {"a.png": photo(), "b.png": bands(0, 1)})
-    tensors = torch.from_numpy(photo()).permute(2, 0, 1) / 255, torch.from_numpy(bands(0, 1))
+    tensors = torch.from_numpy(photo()).permute(2, 0, 1), torch.from_numpy(bands(0, 1))
     for sample in as_dataset(
         [tensors, (tmp_path / "a.png", tmp_path / "b.png")], classes=["a", "b"]
     ):

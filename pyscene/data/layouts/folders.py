@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pyscene.data.dataset import Dataset
-from pyscene.data.images import read_image
+from pyscene.data.images import read_bands
 from pyscene.data.layouts import per_class
 from pyscene.data.masks import mask_dataset
 from pyscene.data.pairing import Named, match, name_within, named, two_masks, without_ending
@@ -151,7 +151,7 @@ def _suffix(name: str, stems: set[str]) -> tuple[str, bool]:
 def looks_like_a_mask(file: File) -> bool:
     """A mask has few values, or else its regions are flat, the commonest value's aside."""
     try:
-        pixels = np.nan_to_num(read_image(file, page=0))
+        pixels = np.ma.filled(read_bands(file, page=0), 0)
     except InputError:
         return False
     rows = pixels[:: -(-len(pixels) // 64)].reshape(-1, pixels[0, 0].size)

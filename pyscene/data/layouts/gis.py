@@ -38,6 +38,10 @@ def read(source: Source) -> Dataset | None:
     labels = [_feature_names(source, layer, len(layers) > 1) for layer in layers]
     names = sorted({name for found in labels for name in found}, key=_natural)
     check_class_count(len(names), "the polygons")
+    # Polygons of several classes are samples. Those of one class, such as roofs, need the rest.
+    classes = [name for name in names if not means_unlabelled(name)]
+    if len(classes) > 1 and not source.undrawn:
+        source.undrawn = "unlabelled"
     numbers = {name: number for number, name in enumerate(names)}
     outlines = [
         _Outlines(layer, [numbers[name] for name in found])
@@ -61,10 +65,19 @@ def read(source: Source) -> Dataset | None:
         if not parts:
             bare.append(photo)
             continue
-        file = parts[0][0].layer.file
-        splits = [split_of(lines.layer.file.folders, lines.layer.name) for lines, *_ in parts]
-        every = split_of(photo.folders) or frozenset().union(*splits)
-        entries.append(Entry(name, photo, partial(_labels, parts), file, every))
+        own = [
+            split_of(photo.folders) or split_of(p[0].layer.file.folders, p[0].layer.name)
+            for p in parts
+        ]
+        # Samples for training and for validation often lie on one scene.
+        groups = [frozenset[str]().union(*own)] if source.background else list(dict.fromkeys(own))
+        for splits in groups:
+            chosen = [
+                p for p, its in zip(parts, own, strict=True) if its == splits or not groups[1:]
+            ]
+            label = "/".join([*splits, name]) if groups[1:] else name
+            file = chosen[0][0].layer.file
+            entries.append(Entry(label, photo, partial(_labels, chosen), file, splits))
         placed.update(lines.layer.file for lines, *_ in parts)
     source.leave_out(bare, "polygon on it")
     for layer in layers:
@@ -73,10 +86,6 @@ def read(source: Source) -> Dataset | None:
         if layer.skipped:
             source.notes.append(f"{layer.file}: {layer.skipped:,} points or lines are skipped")
 
-    # Polygons of several classes are samples. Those of one class, such as roofs, need the rest.
-    classes = [name for name in names if not means_unlabelled(name)]
-    if len(classes) > 1 and not source.undrawn:
-        source.undrawn = "unlabelled"
     unnamed = not source.classes and all(n == FOREGROUND or is_placeholder(n) for n in classes)
     return shapes.shape_dataset(source, LAYOUT, names, names, entries, unnamed=unnamed)
 

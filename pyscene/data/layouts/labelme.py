@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from pyscene.data import shapes
 from pyscene.data.dataset import Dataset, Entry
-from pyscene.data.images import decode_picture, read_image
+from pyscene.data.images import decode_picture, read_bands
 from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.names import BACKGROUND, match_classes, means_unlabelled, tidy
 from pyscene.data.pairing import Finder, name_within
@@ -186,7 +186,7 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
 
 def _embedded_image(file: File) -> np.ndarray:
     with file.expecting("labelme"):
-        return read_image(_decode(file.read_json()["imagedata"], f"{file}, its embedded image"))
+        return read_bands(_decode(file.read_json()["imagedata"], f"{file}, its embedded image"))
 
 
 def _decode(text: Any, name: str) -> Image.Image:
