@@ -366,6 +366,7 @@ def test_one_odd_file_among_soft_masks_is_named_and_skipped(tmp_path, stray):
         ([bands(0, 1, 2)] * 3 + [soft(BLOB)], r"3\.png: has soft edges"),
         ([bands(0, 1, 2)] * 3 + [photo()[..., 0]], r"3\.png: has \d+ colours, like a photo"),
         ([bands(0, 1, 255), bands(0, 999, dtype="u2")], r"0\.png: has 8 bits.*1\.png has id 999"),
+        ([soft(np.kron(bands(0, 1, 2, 3) | discs(255), np.ones((9, 9))))], "has soft edges"),
         ([bands(0, 76, 150, 255)], "255 could be a class.*--unlabelled 255.*--classes"),
         ([soft(discs(255, 255), 3)], "threshold"),
     ],
@@ -586,3 +587,12 @@ def test_soft_colours_that_were_reduced_to_a_palette(tmp_path):
 def test_a_translucent_layer_in_a_tiff(tmp_path):
     with_masks(tmp_path, bands((0, 0, 0, 0), (*RED, 128), (*BLUE, 128)), suffix="tif")
     assert band_names(open_dataset(tmp_path)) == ["background", "#c81414", "#1414c8"]
+
+
+@pytest.mark.parametrize("table", [None, "0 wall\n1 crack", "0 wall\n255 crack"])
+@pytest.mark.parametrize(("black", "white"), [(0, 255), (1, 255), (0, 254)])
+def test_soft_masks_whose_black_or_white_is_a_little_off(tmp_path, black, white, table):
+    mask = soft(BLOB).clip(black, white)
+    mask[0, -2:] = 0, 255
+    data = open_dataset(with_masks(tmp_path, mask, table=table))
+    assert (len(data.classes), data[0].labels[12, [12, 21, 35]].tolist()) == (2, [1, -1, 0])

@@ -115,6 +115,8 @@ def test_a_large_image_is_stretched_alike_whole_and_by_strips(tmp_path, monkeypa
     monkeypatch.setattr("pyscene.data.rgb._SAMPLED_PIXELS", 500)
     pixels = np.random.default_rng(0).gamma(2, 300, (600, 9, 5)).astype(np.float32)
     assert by_strips(write_map(tmp_path / "a.tif", pixels)).std() > 25
+    with open_raster(tmp_path / "a.tif", "a") as raster:
+        np.testing.assert_array_equal(raster.stretch(3).apply(pixels), to_rgb(pixels[..., :3]))
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4])

@@ -9,6 +9,7 @@ from pyscene.data.masks.pixels import CLEAR, channels
 
 WHITES = (255, 0xFFFF)
 SMALL_ID = 33  # greys up to here look black, so they are ids and not shades that somebody chose
+MANY_BLENDS = 8  # distinct greys, from which a mask is surely soft
 MIN_STROKE = 12  # pixels of one colour in one mask
 # Distances in RGB.
 OVERSHOOT = 48  # how far sharpening filters stray from a colour
@@ -52,8 +53,8 @@ def blended_greys(counts: ValueCounts) -> set[int]:
     kept = values - greys
     if max(greys, default=0) <= SMALL_ID and not (len(greys) > len(kept & counts.solid) > 1):
         return set()
-    if len(kept) == 2 and kept > {0} and top in WHITES:
-        if all(counts.most[value] < MIN_STROKE for value in greys):
+    if kept == {0, 0xFFFF} or set(off_shades(kept).values()) == {0, 255}:
+        if len(kept) == 2 and all(counts.most[value] < MIN_STROKE for value in greys):
             return greys  # specks
         enough = 0.15 if len(greys) > 2 else 0.9
     elif len(greys) > len(kept):
@@ -62,6 +63,15 @@ def blended_greys(counts: ValueCounts) -> set[int]:
         return set()
     ramps, pixels = (sum(tally[v] for v in greys) for tally in (counts.ramps, counts.counts))
     return greys if ramps > enough * pixels else set()
+
+
+def off_shades(greys: Collection[int]) -> dict[int, int]:
+    """Blurring and JPEG can turn black into 1, or white into 254, over whole areas.
+
+    Of the greys that are no blends in a soft mask: if all are nearly black or white, which.
+    """
+    ends = {grey: 0 if grey < 128 else 255 for grey in greys}
+    return ends if all(abs(grey - end) < 16 for grey, end in ends.items()) else {}
 
 
 def chosen_colors(counts: ValueCounts, listed: Collection[int] = ()) -> set[int]:

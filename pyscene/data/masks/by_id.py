@@ -1,6 +1,14 @@
 """Name the ids of masks that hold ids."""
 
-from pyscene.data.masks.antialiasing import WHITES, are_counted, are_even, blended_greys
+from pyscene.data.masks.antialiasing import (
+    MANY_BLENDS,
+    SMALL_ID,
+    WHITES,
+    are_counted,
+    are_even,
+    blended_greys,
+    off_shades,
+)
 from pyscene.data.masks.by_color import COLOR_TABLE
 from pyscene.data.masks.statistics import MaskStatistics
 from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE, means_unlabelled
@@ -29,6 +37,9 @@ def name_ids(
         ignored, seen = ignored | {0}, seen | {0}
     blended = _blends(stats, table, ignored)
     ids = sorted(i for i in seen - blended if i >= 0)
+    ends = off_shades(ids) if max(blended, default=0) > SMALL_ID and 255 not in ignored else {}
+    if is_binary := set(ends.values()) == {0, 255} and len(blended) >= MANY_BLENDS:
+        ids = [0, 255]
     if "bits" in stats.kinds and not set(ids) <= {0, 255}:
         raise InputError(
             f"{stats.kinds['bits']}: is a 1-bit mask among masks with more ids, so its class is "
@@ -45,6 +56,8 @@ def name_ids(
         names = listed or (
             _number(table, ids, ignored, source) if table else {i: str(i) for i in ids}
         )
+    if is_binary:
+        names = {grey: names[end] for grey, end in ends.items() if end in names}
     if drawn and not table and 0 in names:
         names[0] = BACKGROUND
     ignored |= {i for i in seen if i < 0 and i not in listed}
@@ -72,10 +85,13 @@ def _blends(stats: MaskStatistics, table: Table | None, ignored: set[int]) -> se
             f"{stats.ids.first[max(blended)]}: is blurred so far that no grey stands for a class; "
             "threshold the masks"
         )
-    if not blended and stats.soft and not ids <= listed:
+    tally = stats.ids
+    edges = {i for i in ids - tally.solid if 2 * tally.ramps[i] > tally.counts[i]}
+    is_smeared = len(edges) > max(MANY_BLENDS, len(ids) / 2) and len(tally.solid) > 1
+    if not blended and (stats.soft or is_smeared) and not ids <= listed:
         raise InputError(
-            f"{stats.soft[0]}: has soft edges, whose greys would be taken for the other masks' "
-            "ids; resize it by nearest neighbour, or remove it"
+            f"{(stats.soft or [tally.first[max(edges)]])[0]}: has soft edges, whose greys cannot be "
+            "told from ids; resize masks by nearest neighbour, or remove it"
         )
     return blended
 

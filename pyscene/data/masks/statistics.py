@@ -8,7 +8,14 @@ import numpy as np
 
 from pyscene.data.colors import Color, to_hex, unpack
 from pyscene.data.limits import MAX_CLASSES
-from pyscene.data.masks.antialiasing import SMALL_ID, WHITES, are_even, blended_greys
+from pyscene.data.masks.antialiasing import (
+    MANY_BLENDS,
+    SMALL_ID,
+    WHITES,
+    are_even,
+    blended_greys,
+    off_shades,
+)
 from pyscene.data.masks.counts import ValueCounts, count_objects, count_values
 from pyscene.data.masks.pixels import GREY, NODATA, Decoding, Mask, embedded_table, open_masks
 from pyscene.data.parallel import attempt_all
@@ -99,12 +106,14 @@ def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool
             stats.colors.add(counts, colors)
             values |= set(colors.items())
             kept = set(ids) - blends - {NODATA}
-            shades |= kept if mask.kind == "palette" else {colors[value] for value in kept}
+            ends = off_shades(kept) if len(blends) >= MANY_BLENDS else {}
+            shown = {end * GREY for end in ends.values()} or {colors[value] for value in kept}
+            shades |= kept if mask.kind == "palette" else shown
             if max(ids) > 0:  # an empty mask is the same in every kind
                 stats.kinds.setdefault(mask.kind, file)
             if mask.nodata == 0 and NODATA in ids:
                 stats.zero_is_nodata = stats.zero_is_nodata or file
-            if len(blends) >= 8:
+            if len(blends) >= MANY_BLENDS:
                 stats.soft.append(file)
             if mask.kind != "colour":
                 stats.ids.add(counts)
