@@ -22,15 +22,6 @@ from pyscene.files import StrPath
 ImageLike = StrPath | File | Image.Image | np.ndarray
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
@@ -141,19 +132,15 @@ def is_tiff_file(file: File) -> bool:
 
 
 def open_picture(file: File) -> Image.Image:
-    """Decode a file in its own mode, upright."""
     return decode_picture(file.read_bytes(), str(file))
 
 
 def decode_picture(content: bytes, name: str) -> Image.Image:
+    """A picture in its own mode, as it is stored. `read_bands` turns it upright."""
     picture = open_page(content, name, 0)
     with decoding(name):
-        if (orientation := orientation_of(picture)) not in _TURNS:
-            return picture
-        turned = picture.transpose(_TURNS[orientation])
-    turned.format = picture.format
-    turned.getexif().pop(ExifTags.Base.Orientation, None)
-    return turned
+        picture.load()
+    return picture
 
 
 def open_page(content: bytes, name: str, page: int | None) -> Image.Image:

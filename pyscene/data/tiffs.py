@@ -6,9 +6,10 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
@@ -63,6 +64,12 @@ def open_tiff(
 
 def open_header(source: Path | bytes, sidecars: Mapping[str, bytes]) -> Any:
     """A dataset with what `.aux.xml` and world files add. Its pixels must not be read."""
+    if isinstance(source, Path):
+        # GDAL would try an ERDAS sidecar in every format. Text cannot follow a real one's tag.
+        for stem, suffix in product((source, source.with_suffix("")), (".aux", ".AUX")):
+            with suppress(OSError), Path(f"{stem}{suffix}").open("rb") as file:
+                if (tag := file.read(16)).upper().startswith(b"EHFA") and not tag.endswith(b"\0"):
+                    return _open(source, None)
     return _open(source, sidecars)
 
 

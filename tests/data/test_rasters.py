@@ -227,6 +227,12 @@ def test_sidecars_that_name_a_url_are_not_followed(tmp_path):
         )
         pam = f'<Metadata domain="OVERVIEWS"><MDI key="OVERVIEW_FILE">{url}</MDI></Metadata>'
         sidecars = {"msk": vrt, "ovr": vrt, "aux.xml": f"<PAMDataset>{pam}</PAMDataset>"}
+        sidecars["aux"] = (
+            'EHFA_HEADER_TAG<VRTDataset rasterXSize="50" rasterYSize="70" '
+            'subClass="VRTWarpedDataset"><VRTRasterBand dataType="Byte" '
+            f'subClass="VRTWarpedRasterBand"/><GDALWarpOptions><SourceDataset>{url}'
+            "</SourceDataset></GDALWarpOptions></VRTDataset>"
+        )
         for index, (suffix, text) in enumerate(sidecars.items()):
             write_map(tmp_path / f"{index}.tif", PHOTO)
             (tmp_path / f"{index}.tif.{suffix}").write_text(text)
@@ -240,7 +246,7 @@ def test_sidecars_that_name_a_url_are_not_followed(tmp_path):
         command = [sys.executable, "-c", script, *tmp_path.glob("*.tif")]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
         server.shutdown()
-    assert (requests, done.stdout.split()) == ([], ["0"] * 3)
+    assert (requests, done.stdout.split()) == ([], ["0"] * 4)
 
 
 @pytest.mark.parametrize("options", [{}, {"imagej": True}, {"compression": "zlib"}])

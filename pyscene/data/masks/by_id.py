@@ -89,9 +89,10 @@ def _blends(stats: MaskStatistics, table: Table | None, ignored: set[int]) -> se
     edges = {i for i in ids - tally.solid if 2 * tally.ramps[i] > tally.counts[i]}
     is_smeared = len(edges) > max(MANY_BLENDS, len(ids) / 2) and len(tally.solid) > 1
     if not blended and (stats.soft or is_smeared) and not ids <= listed:
+        file = stats.soft[0] if stats.soft else tally.first[max(edges)]
         raise InputError(
-            f"{(stats.soft or [tally.first[max(edges)]])[0]}: has soft edges, whose greys cannot be "
-            "told from ids; resize masks by nearest neighbour, or remove it"
+            f"{file}: has soft edges, whose greys cannot be told from ids; "
+            "resize masks by nearest neighbour, or remove it"
         )
     return blended
 
