@@ -32,13 +32,14 @@ class PretrainedBackbone(Backbone):
         self.network, self.source = network, source
         self.mean, self.std, depth = source["mean"], source["std"], len(network.stage_names) - 1
         self.layers = [math.ceil(share * depth) for share in source["depths"]]
+        network.out_features = [network.stage_names[layer] for layer in sorted(set(self.layers))]
         self.channels = [network.num_features[layer] for layer in self.layers]
         if _is_isotropic(network):
             self.strides = [network.config.patch_size] * len(self.layers)
             _use_our_attention(network)
         else:
-            maps = network(next(network.parameters()).new_zeros(1, 3, 224, 224)).feature_maps
-            self.strides = [224 // maps[layer - 1].shape[-1] for layer in self.layers]
+            maps = self._maps(next(network.parameters()).new_zeros(1, 3, 224, 224))
+            self.strides = [224 // one.shape[-1] for one in maps]
         self.cell = max([min(self.strides), *(s for s in self.strides if s <= MAX_CELL)])
         self._copies: dict[torch.device, Backbone] = {}
 
@@ -87,18 +88,21 @@ class PretrainedBackbone(Backbone):
             features = torch.cat([features, bands], dim=1)
         return features
 
+    def _maps(self, pixels: Tensor) -> list[Tensor]:
+        maps = dict(zip(sorted(set(self.layers)), self.network(pixels).feature_maps, strict=True))
+        return [maps[layer] for layer in self.layers]
+
     def _layers(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
         """B×rows×columns×F."""
-        maps, parts = self.network(pixels).feature_maps, []
-        for layer, stride in zip(self.layers, self.strides, strict=True):
-            part = maps[layer - 1]
+        parts, depth = [], len(self.network.stage_names) - 1
+        for part, layer, stride in zip(self._maps(pixels), self.layers, self.strides, strict=True):
             if stride != self.cell:
                 part = F.interpolate(part, grid, mode="area" if stride < self.cell else "bilinear")
             part = part.permute(0, 2, 3, 1)
             # The last layer gets the network's own final norm, which DINOv3 has applied already.
-            if layer == len(maps) and hasattr(self.network, "layernorm"):
+            if layer == depth and hasattr(self.network, "layernorm"):
                 part = self.network.layernorm(part)
-            elif layer < len(maps) or not _is_isotropic(self.network):
+            elif layer < depth or not _is_isotropic(self.network):
                 part = F.layer_norm(part, part.shape[-1:])
             parts.append(part)
         return torch.cat(parts, dim=3)
