@@ -52,7 +52,14 @@ class BuildInfo:
 
 
 def build_info() -> BuildInfo:
-    """Describes the compiled kernels."""
+    """Describes the compiled kernels.
+
+    Returns:
+        The CPU's vector levels, the compiler, and the CUDA version and architectures, if any.
+
+    >>> build_info().vector_levels[-1]
+    'portable'
+    """
     architectures, toolkit, _ = _C.cuda_build()
     return BuildInfo(
         vector_level=_C.current_backend()[0],
@@ -64,7 +71,17 @@ def build_info() -> BuildInfo:
 
 
 def runs_on(device: torch.device | str) -> bool:
-    """Whether the kernels were built for this device, and its driver is new enough for them."""
+    """Says whether the operators can run on a device.
+
+    Args:
+        device: such as "cpu", "cuda" or "cuda:1".
+
+    Returns:
+        True if the device exists, the kernels were built for it, and its driver is new enough.
+
+    >>> runs_on("cpu")
+    True
+    """
     device = torch.device(device)
     if device.type != "cuda":
         return device.type == "cpu"

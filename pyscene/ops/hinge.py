@@ -25,6 +25,7 @@ def pairwise_hinge_loss(
     Args:
         embeddings: N×D.
         labels: N integers. A row labelled -1 takes no part, and does not count in N.
+        tau: the squared distance that parts pairs within a class from pairs across classes.
         reduction: "sum" is the sum over ordered pairs i ≠ j, divided by 2N as in the paper. It
             grows with N; "mean" is the mean over pairs.
 

@@ -73,10 +73,18 @@ class Index:
         return len(self.keys)
 
     def add(self, keys: Any) -> None:
-        """Appends M×D keys of the index's type and device, which get the next M indices.
+        """Appends keys, which get the next indices. Returns nothing.
 
         The time is in proportion to M, amortised: the earlier keys are copied only when they have
         grown by a quarter, or when a copy of this index has already added to the shared storage.
+
+        Args:
+            keys: M×D, of the index's type and on its device.
+
+        >>> index = Index(torch.zeros(5, 2))
+        >>> index.add(torch.ones(3, 2))
+        >>> len(index)
+        8
         """
         more = as_tensor(keys)
         with self._lock:
@@ -97,9 +105,13 @@ class Index:
 
         Args:
             queries: Q×D, of the keys' type and on their device.
+            k: how many neighbours, at least 1.
 
         Returns:
             Euclidean distances (float32) and indices (int64), both Q×min(k, N), nearest first.
+
+        >>> Index(torch.tensor([[6.0, 8.0], [3.0, 4.0]])).search(torch.zeros(1, 2), k=1)
+        (tensor([[5.]]), tensor([[1]]))
         """
         keys, storage = self._snapshot
         distances, indices = operators.knn.default(*features(queries, keys), k, storage.packed)
@@ -119,11 +131,17 @@ class Index:
         alpha: float = 5.0,
         gamma: float = 5.0,
     ) -> Array:
-        """Lets each query's k nearest keys vote on its class. `knn_belief` explains the keywords.
+        """Lets each query's k nearest keys vote on its class, as `knn_belief` does.
+
+        A neighbour votes for its label with exp(-alpha·distance - gamma·|height difference|).
 
         Args:
             queries: Q×D or B×Q×D, of the keys' type and on their device.
             key_labels: N integers below `num_classes`. A key labelled -1 is no candidate.
+            query_heights: Q or B×Q, from 0 to 1. Pass both kinds of height, or neither.
+            key_heights: N, from 0 to 1.
+            ranges: R×2 or B×R×2 integers: the rows [start, stop) that are each image's candidates.
+            max_candidates: the most rows that one image's ranges cover; it sizes a GPU's workspace.
 
         Returns:
             Q×num_classes or B×Q×num_classes in float32, with rows that sum to 1.

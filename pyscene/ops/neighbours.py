@@ -15,6 +15,7 @@ def knn(queries: Array, keys: Array, k: int) -> tuple[Array, Array]:
     Args:
         queries: Q×D.
         keys: N×D, of the same float type.
+        k: how many neighbours, at least 1.
 
     Returns:
         Euclidean distances (float32) and indices (int64), both Q×min(k, N). The nearest comes
