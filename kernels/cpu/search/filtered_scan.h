@@ -22,6 +22,7 @@ class FilteredScan : Scan {
         panels_(make_panels(search)),
         spare_query_(keys_.padded_width()),
         first_squares_(kTileRows * first_pitch()),
+        first_radii_(plan.first_look()),
         first_places_(plan.first_look() + kLanes),
         picked_(std::max(plan.list_room(), plan.block)),
         picked_rows_(plan.list_room()) {
@@ -108,6 +109,7 @@ class FilteredScan : Scan {
                                                  int present, int64_t look) {
     const int64_t pitch = first_pitch();
     Floats* squares = first_squares_;
+    float* key_radii = first_radii_;
     Floats radii{};
     with_tile_size(present, [&](auto size) PYSCENE_INLINED {
       for (int64_t at = 0; at < look; at += kPanelRows) {
@@ -118,6 +120,7 @@ class FilteredScan : Scan {
         PYSCENE_UNROLL
         for (int v = 0; v < kPanelVectors; ++v, ++squares) {
           radii = max(radii, keys[v].radius);
+          store(key_radii + at + v * kLanes, keys[v].radius);
           PYSCENE_UNROLL
           for (int q = 0; q < size.value; ++q)
             squares[q * pitch] = abs(partials[q][v] + tile[q].square);
@@ -138,11 +141,12 @@ class FilteredScan : Scan {
         first_limit(vectors, plan_.k, spare_values_, [=](int64_t i) { return squares[i]; });
     kept.bound = std::min(kept.bound, std::sqrt(limit) + (widest + radius));
 
+    const float* radii = first_radii_;
     const Floats reach = splat(kept.bound + radius);
     int32_t *next = first_places_, *end = next;
     Ints places = lane_numbers();
     for (int64_t i = 0; i < vectors; ++i, places += kLanes) {
-      const Floats furthest = reach + panels_.rounded(i * kLanes)->radius;
+      const Floats furthest = reach + load(radii + i * kLanes);
       const unsigned within = at_most(squares[i], furthest * furthest);
       store(end, compress(within, Floats(places)));
       end += count(within);
@@ -153,7 +157,7 @@ class FilteredScan : Scan {
       for (int64_t n = std::min(end - next, list.due - list.count); n > 0; --n, ++list.count) {
         const uint32_t place = *next++;
         list.squares[list.count] = reinterpret_cast<const float*>(squares)[place];
-        list.radii[list.count] = panels_.rounded(place)->radius[place % kLanes] + radius;
+        list.radii[list.count] = radii[place] + radius;
         list.rows[list.count] = rows[place];
       }
       kept = list;
@@ -271,6 +275,7 @@ class FilteredScan : Scan {
   KeyPanels panels_;
   Buffer<float> spare_query_;
   Buffer<Floats> first_squares_;
+  Buffer<float> first_radii_;
   Buffer<int32_t> first_places_, picked_, picked_rows_;
 };
 

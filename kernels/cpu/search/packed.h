@@ -64,9 +64,7 @@ class PackedPanels {
     }
   }
 
-  const Rounded* rounded(size_t at) const {
-    return panels_[at / kPanelRows].rounded + at % kPanelRows / kLanes;
-  }
+  const Rounded* rounded(int64_t at) const { return panels_[at / kPanelRows].rounded; }
 
   // Brings a later panel from memory in the course of so many products with the one at `at`.
   PYSCENE_INLINE Lookahead lookahead(int64_t at, int products) const {
