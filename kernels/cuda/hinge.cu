@@ -5,6 +5,9 @@
 // is rowsum(W)·X − W·X. X is the sum of two float16 matrices, which carries 22 bits. A pair that
 // this cannot settle is left out of W, and taken directly from the float32 rows. The rows met are
 // split across blocks until the card is full, and a last kernel adds the parts in a fixed order.
+//
+// A warp holds only a slice of the gradient's features. So for wider rows a team of warps owns the
+// same 32: each finds W for different others, and all apply every W to their own slice.
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/tensor_cores.cuh"
 
@@ -14,20 +17,21 @@ namespace {
 constexpr int kSurveyThreads = 1024;
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kSlice = 2;  // the chunks of the gradient that a warp can hold
+constexpr int kTeamWarps = 8;  // in a block of teams, and the most in a team
+constexpr int kSlice = 2;      // the chunks of the gradient that a warp can hold
 // The products give a squared distance to within about 2⁻²² of the two squared norms, so those may
 // exceed it only so many times.
 constexpr float kMostCancellation = 32;  // to 1 + the square, which is the margin's size
 
 struct Workspace {
   int64_t rows, width;  // padded to whole chunks
-  int splits;
+  int splits, team;
   Frame frame;
   int64_t* labelled;
   int64_t* labels;
   float *values, *norms;
   Halves left[2], right[2], transposed[2];  // the high part, and what it leaves
-  double* losses;                           // splits × rows / kChunk
+  double* losses;                           // splits × team × rows / kChunk
   float* gradients;                         // splits × rows × width
 };
 
@@ -91,8 +95,8 @@ PYSCENE_DEVICE void add_scaled(Square& sums, float factor, const Square& part) {
 // A warp's 32 rows, and its slice of their gradient.
 class Rows {
  public:
-  PYSCENE_DEVICE Rows(const Workspace& work, int64_t first, float tau)
-      : work_(work), first_(first), tau_(tau), unit_(1 / *work.frame.scale) {
+  PYSCENE_DEVICE Rows(const Workspace& work, int64_t first, int slice, float tau)
+      : work_(work), first_(first), slice_(slice), tau_(tau), unit_(1 / *work.frame.scale) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       labels_[i] = work.labels[first + square_row(i)];
@@ -101,7 +105,8 @@ class Rows {
     }
   }
 
-  PYSCENE_DEVICE void meet(int64_t others) {
+  // Returns the pairs that `signs` leaves out, as apply_hinge does.
+  PYSCENE_DEVICE uint32_t find_signs(int64_t others, Operand& signs) {
     Square products = {};
     for (int chunk = 0; chunk < work_.frame.chunks; ++chunk) {
       Square part = {};
@@ -112,8 +117,11 @@ class Rows {
       add_product(part, high, their_high);
       add_scaled(products, 1, part);
     }
-    Operand signs;
-    const uint32_t unsettled = apply_hinge(products, others, signs);
+    return apply_hinge(products, others, signs);
+  }
+
+  // Only the warp that found the signs counts the loss of the unsettled pairs.
+  PYSCENE_DEVICE void pull(int64_t others, const Operand& signs, uint32_t unsettled, bool finder) {
 #pragma unroll
     for (int s = 0; s < kSlice; ++s) {
       if (!holds(s)) continue;
@@ -125,12 +133,15 @@ class Rows {
                   right_operand(work_.transposed[0].at(others / kChunk, slice_start(s))));
       add_scaled(gradient_[s], -unit_, pulls);
     }
-    if (__any_sync(kAllLanes, unsettled)) settle(unsettled, others);
+    if (__any_sync(kAllLanes, unsettled)) settle(unsettled, others, finder);
   }
+
+  PYSCENE_DEVICE Vector<float, 4>& balances() { return balances_; }
 
   PYSCENE_DEVICE void finish(int split) {
     const double loss = across_lanes<Sum>(loss_);
-    if (blockIdx.z == 0 && lane() == 0) work_.losses[(split * work_.rows + first_) / kChunk] = loss;
+    if (blockIdx.z == 0 && lane() == 0)
+      work_.losses[((split * work_.team + slice_) * work_.rows + first_) / kChunk] = loss;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int64_t row = first_ + square_row(i);
@@ -149,7 +160,7 @@ class Rows {
   }
 
  private:
-  PYSCENE_DEVICE int64_t slice_start(int s) const { return (blockIdx.z * kSlice + s) * kChunk; }
+  PYSCENE_DEVICE int64_t slice_start(int s) const { return (slice_ * kSlice + s) * kChunk; }
   PYSCENE_DEVICE bool holds(int s) const { return work_.gradients && slice_start(s) < work_.width; }
   PYSCENE_DEVICE float margin(float sign, float square) const { return 1 - sign * (tau_ - square); }
   PYSCENE_DEVICE Eight values(int64_t row, int64_t chunk_start) const {
@@ -195,7 +206,7 @@ class Rows {
   }
 
   // Each quad takes its rows' unsettled pairs one by one. A quad that has none left idles in step.
-  PYSCENE_DEVICE void settle(uint32_t unsettled, int64_t others) {
+  PYSCENE_DEVICE void settle(uint32_t unsettled, int64_t others, bool finder) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int64_t row = first_ + square_row(i);
@@ -212,7 +223,7 @@ class Rows {
         const float sign = labels_[i] == work_.labels[other] ? 1 : -1;
         const float excess = margin(sign, across_lanes<Sum, kQuad>(square));
         if (!(left && excess > 0)) continue;
-        if (lane() % kQuad == 0) loss_ += excess;
+        if (finder && lane() % kQuad == 0) loss_ += excess;
 #pragma unroll
         for (int s = 0; s < kSlice; ++s) {
           if (!holds(s)) continue;
@@ -226,22 +237,64 @@ class Rows {
 
   const Workspace& work_;
   const int64_t first_;
+  const int slice_;
   const float tau_, unit_;
   int64_t labels_[4];
   float norms_[4];
-  float balances_[4] = {};  // this lane's share of rowsum(W)
+  Vector<float, 4> balances_ = {};  // this lane's share of rowsum(W)
   Square gradient_[kSlice] = {};
   double loss_ = 0;
 };
 
-// The grid is rows × splits × slices. A block's warps meet the same rows, and share them in cache.
+// The grid is rows × splits. A block's warps meet the same rows, and share them in cache.
 __global__ void __launch_bounds__(kThreads, 2) meet_pairs(Workspace work, float tau) {
   const int64_t first = (int64_t{blockIdx.x} * kWarps + warp()) * kChunk;
   if (first >= work.rows) return;
-  Rows rows(work, first, tau);
-  for (int64_t others = blockIdx.y * kChunk; others < work.rows; others += work.splits * kChunk)
-    rows.meet(others);
+  Rows rows(work, first, 0, tau);
+  for (int64_t others = blockIdx.y * kChunk; others < work.rows; others += work.splits * kChunk) {
+    Operand signs;
+    const uint32_t unsettled = rows.find_signs(others, signs);
+    rows.pull(others, signs, unsettled, true);
+  }
   rows.finish(blockIdx.y);
+}
+
+// The grid is rows × splits × as many teams as the features need.
+__global__ void __launch_bounds__(kTeamWarps* kWarp, 1) meet_in_teams(Workspace work, float tau) {
+  struct Exchange {
+    Piece signs[kTeamWarps][4 * kWarp];
+    uint32_t unsettled[kTeamWarps][kWarp];
+    Vector<float, 4> balances[kTeamWarps][kWarp];
+  };
+  auto& exchange = shared<Exchange>();
+  const int member = warp() % work.team, leader = warp() - member;
+  const int64_t first = (int64_t{blockIdx.x} * kTeamWarps + warp()) / work.team * kChunk;
+  const bool present = first < work.rows;  // a team with no rows still meets the barriers
+  Rows rows(work, present ? first : 0, blockIdx.z * work.team + member, tau);
+  const int chunks = work.rows / kChunk;
+  for (int chunk = blockIdx.y * work.team; chunk < chunks; chunk += work.splits * work.team) {
+    const int finders = present ? lesser(work.team, chunks - chunk) : 0;
+    if (member < finders) {
+      Operand signs;
+      exchange.unsettled[warp()][lane()] = rows.find_signs(int64_t{chunk + member} * kChunk, signs);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) exchange.signs[warp()][i * kWarp + lane()] = signs[i];
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int i = 0; i < finders; ++i)
+      rows.pull(int64_t{chunk + i} * kChunk, left_operand(exchange.signs[leader + i]),
+                exchange.unsettled[leader + i][lane()], i == member);
+    __syncthreads();
+  }
+
+  exchange.balances[warp()][lane()] = rows.balances();
+  __syncthreads();
+  rows.balances() = {};
+  for (int other = leader; other < leader + work.team; ++other)
+#pragma unroll
+    for (int i = 0; i < 4; ++i) rows.balances()[i] += exchange.balances[other][lane()][i];
+  if (present) rows.finish(blockIdx.y);
 }
 
 // The first block adds up the loss, and each of the others the gradient of kWarps rows.
@@ -249,7 +302,7 @@ __global__ void __launch_bounds__(kThreads) add_splits(Hinge problem, Workspace 
   const double scale = hinge_scale(*work.labelled, problem.mean);
   if (blockIdx.x == 0) {
     double loss = 0;
-    for (int64_t i = threadIdx.x; i < work.splits * work.rows / kChunk; i += kThreads)
+    for (int64_t i = threadIdx.x; i < work.splits * work.team * work.rows / kChunk; i += kThreads)
       loss += work.losses[i];
     loss = across_block<Sum>(loss);
     if (threadIdx.x == 0) *problem.loss = scale * loss;
@@ -269,12 +322,15 @@ __global__ void __launch_bounds__(kThreads) add_splits(Hinge problem, Workspace 
 void hinge(const Hinge& problem, Context& context) {
   const int64_t rows = problem.embeddings.size[0];
   const int chunks = chunks_for(problem.embeddings.size[1]), row_chunks = chunks_for(rows);
-  const int blocks = ceil_div(row_chunks, kWarps),
-            slices = problem.gradient ? ceil_div(chunks, kSlice) : 1;
+  const int slices = ceil_div(chunks, kSlice);
 
   Workspace work{int64_t{row_chunks} * kChunk, int64_t{chunks} * kChunk};
-  // Leaving the slices out gives the same loss with or without the gradient.
-  work.splits = lesser<int64_t>(row_chunks, splits_to_fill(2 * multiprocessors(), blocks));
+  // The work is cut alike with or without the gradient, which gives the same loss.
+  for (work.team = 1; work.team < lesser(slices, kTeamWarps);) work.team *= 2;
+  const bool in_teams = work.team > 1;
+  const int blocks = ceil_div(row_chunks, in_teams ? kTeamWarps / work.team : kWarps);
+  work.splits = lesser(ceil_div(row_chunks, work.team),
+                       splits_to_fill((in_teams ? 1 : 2) * multiprocessors(), blocks));
   work.frame = Frame::allocate(context, chunks);
   work.labelled = context.allocate<int64_t>(1);
   work.labels = context.allocate<int64_t>(work.rows);
@@ -285,7 +341,7 @@ void hinge(const Hinge& problem, Context& context) {
     work.right[part] = Halves::allocate(context, chunks, work.rows);
     work.transposed[part] = Halves::allocate(context, row_chunks, work.width);
   }
-  work.losses = context.allocate<double>(int64_t{work.splits} * row_chunks);
+  work.losses = context.allocate<double>(int64_t{work.splits} * work.team * row_chunks);
   if (problem.gradient)
     work.gradients = context.allocate<float>(work.splits * work.rows * work.width);
 
@@ -293,7 +349,9 @@ void hinge(const Hinge& problem, Context& context) {
     launch(survey<decltype(element)>, 2, kSurveyThreads, context, problem, work);
     launch(pack<decltype(element)>, row_chunks, kChunk * kQuad, context, problem, work);
   });
-  launch(meet_pairs, dim3(blocks, work.splits, slices), kThreads, context, work, problem.tau);
+  const dim3 grid(blocks, work.splits, problem.gradient ? ceil_div(slices, work.team) : 1);
+  launch(in_teams ? meet_in_teams : meet_pairs, grid, in_teams ? kTeamWarps * kWarp : kThreads,
+         context, work, problem.tau);
   launch(add_splits, 1 + (problem.gradient ? ceil_div(rows, kWarps) : 0), kThreads, context,
          problem, work);
 }

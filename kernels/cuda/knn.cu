@@ -90,6 +90,9 @@ void search(const Problem& problem, int64_t most_candidates, Context& context) {
         using T = decltype(element);
         pack<T>(problem, round, context);
         filter(round, context);
+        if (round.slices)
+          launch(find_finalists<T, Problem>, dim3(round.queries, round.images, round.slices),
+                 kQueryThreads, context, problem, round);
         const bool in_fours =
             lies_in_fours<T>(problem.search.queries, 2) && lies_in_fours<T>(problem.search.keys, 1);
         launch(in_fours ? answer<T, true, Problem> : answer<T, false, Problem>,

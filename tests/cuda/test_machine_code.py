@@ -92,11 +92,18 @@ def test_the_hinge_runs_on_tensor_cores(instructions):
     assert count(code, r"BAR|ATOM|RED") == 0
 
 
+def test_teams_of_warps_add_nothing_atomically(instructions):
+    code = instructions("hinge", "meet_in_teams")
+    assert count(code, "HMMA") >= 3 * 16 + 2 * 32
+    assert count(code, r"ATOM|RED") == 0
+
+
 @pytest.mark.parametrize(
     ("name", "kernel", "access", "least"),
     [
         ("knn", r"answerIfLb1E\w*KnnBelief", "LDG", 5),
         ("pool", "forwardIfLi4E", "LDG", 8),
+        ("pool", "spread_stripsIfLi4E", "LDG", 8),
         ("pool", "backwardIfLi4E", "STG", 1),
     ],
 )

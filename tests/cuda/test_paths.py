@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from pyscene import ops
+from pyscene.ops import reference
 from tests import emulator
 from tests.ops import test_hinge as hinge
+from tests.ops import test_index as index
 from tests.ops import test_knn as knn
 from tests.ops import test_knn_belief as vote
 from tests.ops import test_pool as pool
@@ -94,6 +96,33 @@ def test_as_many_ranges_as_fit_the_chip_and_more(backend, count):
     vote.check(backend, vote.problem(3, 20_003, 8) | {"ranges": ranges})
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+def test_more_duplicates_than_a_list_holds(backend, card, indexed):
+    """Two queries overflow, one with its best keys last, and the others of their tile do not."""
+    arguments = vote.problem(5, 24_000, 4) | {"k": 7, "ranges": torch.tensor([[3, 23_990]])}
+    queries, keys = arguments["queries"], arguments["keys"]
+    keys[::4], queries[1], queries[3] = 3, 3, 3 + 2**-10
+    keys[-40::4] = queries[3]
+    belief = backend(index.belief if indexed else ops.knn_belief, **arguments)
+    torch.testing.assert_close(belief, vote.in_float64(arguments))
+    _, nearest = backend(index.search if indexed else ops.knn, queries, keys, 7)
+    same_bits(nearest, reference.knn(queries.double(), keys.double(), 7)[1])
+
+
+@pytest.mark.parametrize("n", [2100, 8300, 33_000])
+def test_the_first_sweep_takes_a_sample_of_many_keys(backend, n):
+    knn.check(backend, torch.randn(3, 8), torch.randn(n, 8), 1)
+
+
+def test_duplicates_among_too_many_keys_to_mark(backend):
+    """The bank is long enough, but the emulator is spared all but the range."""
+    n = 1_100_000
+    arguments = vote.problem(1, n, 1) | {"k": 3, "ranges": torch.tensor([[5, 37_003]])}
+    arguments["keys"].fill_(1)[37_002] = 0
+    arguments["key_labels"][:37_003].clamp_(min=0)[6] = -1
+    vote.check(backend, arguments)
+
+
 def test_more_classes_and_votes_than_threads(backend):
     labels = {"key_labels": torch.randint(300, (2500,)), "num_classes": 300}
     vote.check(backend, vote.problem(3, 2500, 8) | labels | {"k": 1500})
@@ -120,9 +149,12 @@ def test_the_filter_lets_few_keys_through(backend, kind, transform):
     assert k <= emulator.module().take_atomic_total() / 32 <= 1.25 * k
 
 
-@pytest.mark.parametrize(("n", "d"), [(300, 64), (129, 130)])
+@pytest.mark.parametrize(("n", "d"), [(300, 64), (150, 65), (161, 130), (70, 260), (33, 520)])
 def test_hinge(backend, card, n, d):
-    hinge.check(backend, hinge.on_a_grid(n, d), torch.randint(-1, 4, (n,)))
+    """From 65 features on, teams of 2, 4 and 8 warps share rows, and then several teams."""
+    embeddings, labels = hinge.on_a_grid(n, d), torch.randint(-1, 4, (n,))
+    loss, _ = hinge.check(backend, embeddings, labels)
+    same_bits(backend(ops.pairwise_hinge_loss, embeddings, labels), loss)
 
 
 def test_hinge_of_values_that_float16_cannot_hold(backend):
@@ -151,10 +183,18 @@ def test_hinge_with_outliers(backend, rows):
         pytest.param((70, 4, 5, 4), id="more groups than blocks"),
         pytest.param((2, 72, 9, 32), id="a last group that is not full"),
         pytest.param((2, 4, 7, 600), id="sums off the chip"),
+        pytest.param((1, 1, 1029, 68), id="strips in parts"),
     ],
 )
 def test_pool(backend, dtype, shape, layout):
     pool.check(backend, torch.randn(shape).to(dtype).contiguous(memory_format=layout), 3)
+
+
+@pytest.mark.parametrize("levels", [1, 2, 5])
+def test_a_large_image_pools_alike_alone_and_in_a_batch(backend, card, levels):
+    images = pool.channels_last(torch.randn(2, 3, 515, 129))
+    pool.check(backend, images[1:], levels)
+    same_bits(*(backend(ops.pyramid_pool, x, levels)[-1] for x in (images, images[1:])))
 
 
 @pytest.mark.parametrize("offset", [1, 2, 4])

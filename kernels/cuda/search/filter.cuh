@@ -9,6 +9,7 @@
 // by side are parted. A first sweep finds each group's best floor. k keys are at least as good as
 // the k-th best of those, so a second sweep need only list the ceilings that reach it. Neither
 // sweep keeps a heap or waits for another block, so both split the keys until the card is full.
+// Any k keys give a valid cut, so with many keys for each neighbour the first sweep takes a sample.
 #pragma once
 
 #include "kernels/cuda/search/round.cuh"
@@ -27,13 +28,15 @@ PYSCENE_DEVICE int sweep_square(int s) { return (warp() % 2 * 2 + s) * kChunk; }
 PYSCENE_DEVICE int sweep_key(int s) { return sweep_square(s) + square_column(); }
 
 // Calls visit(tile, scores) for each of this split's key tiles, while later ones are on their way.
+// With a stride it takes one tile of every so many, and `tile` counts only those.
 template <typename Visit>
-PYSCENE_DEVICE void sweep(const Round& round, const float* starts, Visit visit) {
+PYSCENE_DEVICE void sweep(const Round& round, const float* starts, int stride, Visit visit) {
   struct Stages {
     Piece queries[kStages][kTile * kQuad], keys[kStages][kTile * kQuad];
   };
   auto& stages = shared<Stages>();
-  const int image = blockIdx.z, tiles = round.key_tiles(image), chunks = round.frames.chunks;
+  const int image = blockIdx.z, tiles = round.key_tiles(image) / stride,
+            chunks = round.frames.chunks;
   const int first_query = image * round.query_room + blockIdx.x * kTile;
   const int first_key = image * round.key_room;
   const bool queries_stay = chunks <= kStages;
@@ -43,9 +46,11 @@ PYSCENE_DEVICE void sweep(const Round& round, const float* starts, Visit visit) 
     for (int i = 0; i < kTile * kQuad; i += kSweepThreads)
       copy_async(to + threadIdx.x + i, from + threadIdx.x + i);
   };
+  // The offset varies, or a bank of equal images would show the same part of each.
+  const auto place = [&](int tile) { return tile * stride + (tile * 0x9e3779b9u >> 16) % stride; };
   int next_tile = blockIdx.y, next_chunk = 0;
   const auto tile_number = [&] {
-    return next_tile < tiles ? round.tile_numbers[first_key / kTile + next_tile] : 0;
+    return next_tile < tiles ? round.tile_numbers[first_key / kTile + place(next_tile)] : 0;
   };
   int next_number = tile_number();
   const auto fetch = [&](int stage) {
@@ -62,7 +67,8 @@ PYSCENE_DEVICE void sweep(const Round& round, const float* starts, Visit visit) 
   const auto fetch_start = [&](int tile) {
 #pragma unroll
     for (int s = 0; s < 2; ++s)
-      if (tile < tiles) start[s] = starts[first_key + tile * kTile + sweep_square(s) + lane()];
+      if (tile < tiles)
+        start[s] = starts[first_key + place(tile) * kTile + sweep_square(s) + lane()];
   };
 
   __builtin_assume(chunks > 0);
@@ -92,11 +98,17 @@ PYSCENE_DEVICE void sweep(const Round& round, const float* starts, Visit visit) 
   }
 }
 
+// A stride of s lets about s·k keys survive, each of which costs as much as sweeping some hundreds.
+PYSCENE_DEVICE int sample_stride(const Round& round) {
+  const int tiles_per_k = round.key_tiles(blockIdx.z) / greater(round.k, 1);
+  return tiles_per_k >= 256 ? 8 : tiles_per_k >= 64 ? 4 : tiles_per_k >= 16 ? 2 : 1;
+}
+
 __global__ void __launch_bounds__(kSweepThreads, 1) bound_groups(Round round) {
   Square best[2];
 #pragma unroll
   for (int i = 0; i < 64; ++i) best[i / 32][i / 8 % 4][i % 8] = -INFINITY;
-  sweep(round, round.floors, [&](int, const Square(&floors)[2]) {
+  sweep(round, round.floors, sample_stride(round), [&](int, const Square(&floors)[2]) {
 #pragma unroll
     for (int i = 0; i < 64; ++i) {
       float& group = best[i / 32][i / 8 % 4][i % 8];
@@ -167,7 +179,7 @@ __global__ void __launch_bounds__(kCutThreads) find_cuts(Round round) {
 // A list's order differs from run to run, and its count goes on when it is full.
 __global__ void __launch_bounds__(kSweepThreads, 2) list_survivors(Round round) {
   const int first = round.index(blockIdx.z, sweep_query(0)), rest = round.queries - sweep_query(0);
-  sweep(round, round.ceilings, [&](int tile, const Square(&ceilings)[2]) {
+  sweep(round, round.ceilings, 1, [&](int tile, const Square(&ceilings)[2]) {
     uint32_t survivors[4] = {};
     int next[4] = {};
 #pragma unroll
@@ -192,6 +204,37 @@ __global__ void __launch_bounds__(kSweepThreads, 2) list_survivors(Round round) 
   });
 }
 
+// Sweeps again for the queries whose lists overflowed, as many duplicates make them, and sets a bit
+// for each survivor. Nearly always there is no such query, and every block returns at once.
+__global__ void __launch_bounds__(kSweepThreads, 1) mark_survivors(Round round) {
+  const int first = round.index(blockIdx.z, sweep_query(0)), rest = round.queries - sweep_query(0);
+  int overflowed = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) overflowed |= (8 * i < rest && round.overflows(first + 8 * i)) << i;
+  // The sweep takes all the shared memory there is, so every warp looks at the whole tile's
+  // queries.
+  bool any = false;
+  for (int query = blockIdx.x * kTile + lane();
+       query < lesser<int>((blockIdx.x + 1) * kTile, round.queries); query += kWarp)
+    any |= round.overflows(round.index(blockIdx.z, query));
+  if (!__any_sync(kAllLanes, any)) return;
+
+  sweep(round, round.ceilings, 1, [&](int tile, const Square(&ceilings)[2]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (!(overflowed >> i & 1)) continue;
+      const float cut = round.cuts[first + 8 * i];
+#pragma unroll
+      for (int s = 0; s < 2; ++s) {
+        uint32_t bits = 0;
+#pragma unroll
+        for (int j = 0; j < 8; ++j) bits |= (ceilings[s][i][j] >= cut) << j;
+        round.marks(first + 8 * i)[(tile * kTile + sweep_key(s)) / 8] = bits;
+      }
+    }
+  });
+}
+
 inline void filter(const Round& round, Context& context) {
   const int images = round.images, tiles = ceil_div(round.queries, kTile);
   const int splits = round.splits_within(splits_to_fill(2 * multiprocessors(), tiles * images));
@@ -200,6 +243,8 @@ inline void filter(const Round& round, Context& context) {
                                                   : find_cuts<kMostGroups>,
          dim3(ceil_div(round.queries, kCutThreads / kWarp), images), kCutThreads, context, round);
   launch(list_survivors, dim3(tiles, splits, images), kSweepThreads, context, round);
+  if (round.slices && round.marks_fit())
+    launch(mark_survivors, dim3(tiles, splits, images), kSweepThreads, context, round);
 }
 
 }  // namespace pyscene::cuda

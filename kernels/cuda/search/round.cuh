@@ -55,6 +55,7 @@ struct Round {
   int query_room, key_room;  // packed rows for each image, in whole tiles
   int splits;                // each has kTile groups
   int list_room;
+  int slices;  // blocks that share a query whose list overflows; 0 if `answer` scans all for it
   int64_t pair_room;
 
   // For each image
@@ -72,7 +73,8 @@ struct Round {
   float* cuts;
   int* listed;
   int* lists;
-  Pair* pairs;  // null if they fit the chip
+  uint32_t* finalists;  // the k nearest rows of each slice
+  Pair* pairs;          // null if they fit the chip
 
   PYSCENE_DEVICE int index(int image, int query) const { return image * queries + query; }
 
@@ -85,6 +87,14 @@ struct Round {
   PYSCENE_DEVICE bool filtered(int image) const { return tiles_needed(image) <= key_room / kTile; }
   PYSCENE_DEVICE int key_tiles(int image) const {
     return filtered(image) ? tiles_needed(image) : 0;
+  }
+
+  PYSCENE_DEVICE bool overflows(int index) const { return listed[index] > list_room; }
+
+  // A list that overflows gives its memory to a bit for each key, if those fit.
+  PYSCENE_INLINE bool marks_fit() const { return key_room / 32 <= list_room; }
+  PYSCENE_DEVICE uint8_t* marks(int index) const {
+    return reinterpret_cast<uint8_t*>(lists + index * list_room);
   }
 
   // The row of the bank at a place in an image's tiles.
@@ -105,7 +115,7 @@ struct Round {
     if (round.prepacked) candidates = widened;
     if (width <= kWidestFilter)
       round.key_room = round_up(lesser<int64_t>(candidates, 1 << 30), kTile);
-    // A query whose list overflows measures every key, so there is room for a tight cluster.
+    // A list that overflows is slow, so there is room for a tight cluster.
     const int cluster = lesser(2048 + round.key_room / 32, 1 << 15);
     round.list_room = lesser<int64_t>(round.key_room, 2 * k + cluster);
     round.pair_room = greater<int64_t>(kPairsOnChip, lesser<int64_t>(2 * k, search.keys.size[0]));
@@ -128,6 +138,14 @@ struct Round {
     const int64_t images = round.images, queries = images * round.queries;
     round.splits = round.splits_within(greater(
         groups / kTile, splits_to_fill(multiprocessors(), images * round.query_room / kTile)));
+
+    // On fewer keys, a scan of them all costs too little to be worth two more launches in every
+    // call.
+    if (pairs_on_chip && round.key_room > 8 * round.list_room) {
+      const int64_t most = lesser<int64_t>(round.key_room / (2 * kPairsOnChip), kPairsOnChip / k);
+      round.slices = lesser(ceil_div(16 * multiprocessors(), queries), most);
+      round.finalists = context.allocate<uint32_t>(queries * round.slices * k);
+    }
 
     round.positions = Positions::allocate(context, ranges, images);
     const int64_t tiles = images * round.key_room / kTile;
