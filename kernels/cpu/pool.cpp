@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kL1Bytes = 32 << 10, kL2Bytes = 256 << 10;
 constexpr int64_t kRowsAtOnce = 16;    // as many streams as the hardware's prefetcher follows
-constexpr int64_t kLongBand = 16;      // in vectors
+constexpr int64_t kLongStrip = 16;     // in vectors
 constexpr int64_t kSmallPlane = 2048;  // in pixels
 // Not whole pages, or each prefetch would compete with a load for one cache set.
 constexpr int64_t kPlaneLead = kLeadBytes + 2048 + kCacheLine;
@@ -45,36 +45,36 @@ struct Grid {
     vectors = ceil_div(all, round_up(ceil_div(all, fit), sharers / slices));
     blocks = ceil_div(all, vectors);
     if (channels_last) return;
-    for (int64_t band = 0; band < columns.count(); ++band)
-      band_of_column.resize(columns.pixels(band).stop, band);
+    for (int64_t strip = 0; strip < columns.count(); ++strip)
+      strip_of_column.resize(columns.pixels(strip).stop, strip);
     if (better_whole(problem.image, backward)) list_pixels(height * width);
   }
 
-  // Whether to transpose every pixel of a plane, and not just one line for each band of rows. The
+  // Whether to transpose every pixel of a plane, and not just one line for each strip of rows. The
   // figures are cycles for kLanes planes, on Zen 5.
   bool better_whole(const Array<4>& image, bool backward) const {
     const int64_t height = image.size[2], width = image.size[3], area = height * width;
     if (image.stride[3] != 1 || image.stride[2] != width) return false;
     if (pieces == 1 || area < 2 * kLanes || area > kSmallPlane) return false;
     const int64_t across = ceil_div(width, kLanes), blocks = rows.count() * across;
-    const double by_bands = backward ? 40. * height * across + 90 * blocks + 130 * rows.count()
-                                     : 21. * height * across + 70 * blocks;
-    return area * (image.dtype == Dtype::float32 ? 3.5 : 2.5) < by_bands;
+    const double by_strips = backward ? 40. * height * across + 90 * blocks + 130 * rows.count()
+                                      : 21. * height * across + 70 * blocks;
+    return area * (image.dtype == Dtype::float32 ? 3.5 : 2.5) < by_strips;
   }
 
   void list_pixels(int64_t area) {
     piece_of_pixel.reserve(area + 1);
-    for (int64_t band = 0; band < rows.count(); ++band)
-      for (auto [y, stop] = rows.pixels(band); y < stop; ++y)
-        for (const int32_t column : band_of_column)
-          piece_of_pixel.push_back((band * columns.count() + column) * vectors);
+    for (int64_t strip = 0; strip < rows.count(); ++strip)
+      for (auto [y, stop] = rows.pixels(strip); y < stop; ++y)
+        for (const int32_t column : strip_of_column)
+          piece_of_pixel.push_back((strip * columns.count() + column) * vectors);
     piece_of_pixel.push_back(-1);
   }
 
   Axis rows, columns;
   int64_t pieces;
   bool channels_last, small_pieces;
-  std::vector<int32_t> band_of_column;
+  std::vector<int32_t> strip_of_column;
   std::vector<int32_t> piece_of_pixel;  // in vectors; only if planes are transposed whole
   int64_t vectors, blocks;  // of channels: the vectors in a block, and the blocks in an image
   int64_t slices;           // of an image's rows, each a job of its own
@@ -148,15 +148,15 @@ class Block {
     const Array<4>& image = problem_.image;
     const bool joined =
         grid_.columns.count() == 1 && image.stride[2] == image.size[3] * image.stride[3];
-    for (int64_t band = 0; band < grid_.rows.count(); ++band) {
-      const int64_t top = std::max(grid_.rows.pixels(band).start, slice_.start);
-      const int64_t bottom = std::min(grid_.rows.pixels(band).stop, slice_.stop);
+    for (int64_t strip = 0; strip < grid_.rows.count(); ++strip) {
+      const int64_t top = std::max(grid_.rows.pixels(strip).start, slice_.start);
+      const int64_t bottom = std::min(grid_.rows.pixels(strip).stop, slice_.stop);
       for (int64_t y = top, rows = joined ? bottom - top : 1; y < bottom; y += rows)
         for (int64_t x = 0; x < grid_.columns.count(); ++x) {
           const auto [start, stop] = grid_.columns.pixels(x);
           body(Lines<Element>{image_ + image.offset(0, 0, y, start), rows * (stop - start),
                               image.stride[3], channels_},
-               piece(band, x));
+               piece(strip, x));
         }
     }
   }
@@ -177,7 +177,7 @@ class Block {
     for_each_vector_group(channels_, [&](int64_t at, auto vectors, int n) {
       const Table<Element> group{pixels.first + at, pixels.down, pixels.across};
       pyramid_.template set_pieces<decltype(vectors)::value>(
-          at, [=](const Axis::Band& row, const Axis::Band& column) PYSCENE_INLINED {
+          at, [=](const Axis::Strip& row, const Axis::Strip& column) PYSCENE_INLINED {
             return sum_rectangle<Type, decltype(vectors)::value>(group, row.pixels, column.pixels,
                                                                  n, lead);
           });
@@ -295,42 +295,42 @@ class Block {
     });
   }
 
-  // Other planes, kLanes at a time. A block has a vector of columns of one band from each of them,
+  // Other planes, kLanes at a time. A block has a vector of columns of one strip from each of them,
   // and transposing it makes the lanes channels, as in the pieces.
 
-  // Calls body(band, x) for each block, whose first column is x.
+  // Calls body(strip, x) for each block, whose first column is x.
   template <typename Body>
   PYSCENE_INLINE void for_each_block(Body body) const {
-    const int64_t bands = grid_.rows.count(), width = problem_.image.size[3];
-    for (int64_t band = 0; band < bands; ++band)
-      for (int64_t x = 0; x < width; x += kLanes) body(band, x);
+    const int64_t strips = grid_.rows.count(), width = problem_.image.size[3];
+    for (int64_t strip = 0; strip < strips; ++strip)
+      for (int64_t x = 0; x < width; x += kLanes) body(strip, x);
   }
 
-  // Calls body(rows, plane, band) for each band of each plane, in memory order.
+  // Calls body(rows, plane, strip) for each strip of each plane, in memory order.
   template <typename Body>
-  PYSCENE_INLINE void for_each_band(int64_t first, Body body) const {
+  PYSCENE_INLINE void for_each_strip(int64_t first, Body body) const {
     const int64_t step = problem_.image.stride[2], width = problem_.image.size[3];
-    const int64_t bands = grid_.rows.count();
+    const int64_t strips = grid_.rows.count();
     for (int plane = 0, planes = lanes_left(first, channels_); plane < planes; ++plane) {
       Element* pixels = image_ + (first + plane) * problem_.image.stride[1];
-      for (int64_t band = 0; band < bands; ++band) {
-        const auto [start, stop] = grid_.rows.pixels(band);
-        body(Lines<Element>{pixels + start * step, stop - start, step, width}, plane, band);
+      for (int64_t strip = 0; strip < strips; ++strip) {
+        const auto [start, stop] = grid_.rows.pixels(strip);
+        body(Lines<Element>{pixels + start * step, stop - start, step, width}, plane, strip);
       }
     }
   }
 
-  PYSCENE_INLINE void add_block(Floats* block, int64_t first, int64_t band, int64_t x) const {
+  PYSCENE_INLINE void add_block(Floats* block, int64_t first, int64_t strip, int64_t x) const {
     const int n = lanes_left(x, problem_.image.size[3]);
-    const int32_t* bands = &grid_.band_of_column[x];
+    const int32_t* strips = &grid_.strip_of_column[x];
     const int64_t vectors = grid_.vectors;
-    Floats *pieces = piece(band, 0) + first / kLanes, total{};
+    Floats *pieces = piece(strip, 0) + first / kLanes, total{};
     transpose(block);
     PYSCENE_UNROLL
     for (int i = 0; i < kLanes; ++i) {
       total += block[i];
-      if (i + 1 == n || (i + 1 < n && bands[i + 1] != bands[i]))
-        pieces[bands[i] * vectors] += std::exchange(total, Floats{});
+      if (i + 1 == n || (i + 1 < n && strips[i + 1] != strips[i]))
+        pieces[strips[i] * vectors] += std::exchange(total, Floats{});
     }
   }
 
@@ -339,18 +339,18 @@ class Block {
     Floats* blocks = spare_;
     const int64_t size = line_size_;
     std::fill_n(blocks, grid_.rows.count() * size, Floats{});
-    for_each_band(first, [=](Lines<Element> rows, int plane, int64_t band) PYSCENE_INLINED {
-      add_lines(rows, kPlaneLead, blocks + band * size + plane, kLanes);
+    for_each_strip(first, [=](Lines<Element> rows, int plane, int64_t strip) PYSCENE_INLINED {
+      add_lines(rows, kPlaneLead, blocks + strip * size + plane, kLanes);
     });
-    for_each_block([&](int64_t band, int64_t x) PYSCENE_INLINED {
+    for_each_block([&](int64_t strip, int64_t x) PYSCENE_INLINED {
       Floats block[kLanes];
       PYSCENE_UNROLL
-      for (int i = 0; i < kLanes; ++i) block[i] = blocks[band * size + x + i];
-      add_block(block, first, band, x);
+      for (int i = 0; i < kLanes; ++i) block[i] = blocks[strip * size + x + i];
+      add_block(block, first, strip, x);
     });
   }
 
-  // Short bands are quicker summed side by side in registers, while later planes are prefetched.
+  // Short strips are quicker summed side by side in registers, while later planes are prefetched.
   template <typename Stride>
   PYSCENE_INLINE void read_planes_abreast(int64_t first, int planes, Stride stride) {
     const Array<4>& image = problem_.image;
@@ -358,23 +358,23 @@ class Block {
     const Element* pixels = image_ + first * apart;
     Lookahead ahead{uintptr_t(pixels + planes * apart) + kLeadBytes,
                     ceil_div(width * sizeof(Element), ceil_div(width, kLanes))};
-    for_each_block([&](int64_t band, int64_t x) PYSCENE_INLINED {
+    for_each_block([&](int64_t strip, int64_t x) PYSCENE_INLINED {
       const int n = lanes_left(x, width);
       Floats block[kLanes] = {};
-      for (auto [y, stop] = grid_.rows.pixels(band); y < stop; ++y) {
+      for (auto [y, stop] = grid_.rows.pixels(strip); y < stop; ++y) {
         const Element* from = pixels + y * step + x * stride;
         PYSCENE_UNROLL
         for (int i = 0; i < kLanes; ++i, from += apart)
           if (i < planes) ahead.fetch(), block[i] += read<Type>(from, n, stride);
       }
-      add_block(block, first, band, x);
+      add_block(block, first, strip, x);
     });
   }
 
   void read_planes() {
     clear_pieces();
     const int64_t reads = problem_.image.size[2] * line_size_ / kLanes;
-    if (problem_.image.stride[3] == 1 && reads >= kLongBand * grid_.rows.count())
+    if (problem_.image.stride[3] == 1 && reads >= kLongStrip * grid_.rows.count())
       for (int64_t c = 0; c < channels_; c += kLanes) read_planes_in_turn(c);
     else
       with_stride(problem_.image.stride[3], [&](auto stride) {
@@ -383,25 +383,25 @@ class Block {
       });
   }
 
-  // Each band of each plane gets a line in spare_, which is then copied over its rows.
+  // Each strip of each plane gets a line in spare_, which is then copied over its rows.
   void write_planes(int64_t first) {
     const int64_t vectors = grid_.vectors, last = problem_.image.size[3] - 1;
-    const auto line = [lines = reinterpret_cast<Element*>(+spare_), size = line_size_](int64_t band,
-                                                                                       int plane) {
-      return lines + (band * kLanes + plane) * size;
+    const auto line = [lines = reinterpret_cast<Element*>(+spare_), size = line_size_](
+                          int64_t strip, int plane) {
+      return lines + (strip * kLanes + plane) * size;
     };
-    for_each_block([&](int64_t band, int64_t x) PYSCENE_INLINED {
-      const Floats* pieces = piece(band, 0) + first / kLanes;
+    for_each_block([&](int64_t strip, int64_t x) PYSCENE_INLINED {
+      const Floats* pieces = piece(strip, 0) + first / kLanes;
       Floats block[kLanes];
       PYSCENE_UNROLL
       for (int i = 0; i < kLanes; ++i)
-        block[i] = pieces[grid_.band_of_column[std::min(x + i, last)] * vectors];
+        block[i] = pieces[grid_.strip_of_column[std::min(x + i, last)] * vectors];
       transpose(block);
       PYSCENE_UNROLL
-      for (int i = 0; i < kLanes; ++i) write<Type>(line(band, i) + x, block[i], kLanes);
+      for (int i = 0; i < kLanes; ++i) write<Type>(line(strip, i) + x, block[i], kLanes);
     });
-    for_each_band(first, [=](Lines<Element> rows, int plane, int64_t band)
-                             PYSCENE_INLINED { fill_lines(rows, line(band, plane)); });
+    for_each_strip(first, [=](Lines<Element> rows, int plane, int64_t strip)
+                              PYSCENE_INLINED { fill_lines(rows, line(strip, plane)); });
   }
 
   const Pool& problem_;

@@ -11,15 +11,15 @@
 
 namespace pyscene::PYSCENE_LEVEL {
 
-// One axis, cut into bands at every level.
+// One axis, cut into strips at every level.
 class Axis {
  public:
-  struct Band {
+  struct Strip {
     Span pixels, cells, children;
     int64_t parent;
   };
   struct Cell {
-    Span bands;
+    Span strips;
     int64_t length;
   };
 
@@ -31,38 +31,38 @@ class Axis {
   }
 
   int64_t count(int level) const { return counts_[level]; }
-  const Band* bands(int level) const { return bands_ + first_band(level); }
+  const Strip* strips(int level) const { return strips_ + first_strip(level); }
   const Cell* cells(int level) const { return cells_ + (1 << level) - 1; }
 
   // Of the finest level.
   int64_t count() const { return counts_[finest_]; }
-  Span pixels(int64_t band) const { return bands(finest_)[band].pixels; }
+  Span pixels(int64_t strip) const { return strips(finest_)[strip].pixels; }
 
  private:
-  static int first_band(int level) { return (2 << level) - 2; }  // fewer than two for each cell
+  static int first_strip(int level) { return (2 << level) - 2; }  // fewer than two for each cell
 
   void cut(int64_t extent, int level) {
-    Band* bands = bands_ + first_band(level);
+    Strip* strips = strips_ + first_strip(level);
     int64_t count = 0, reached = 0;
     for (int cell = 1; cell <= 1 << level; ++cell)
       for (const int64_t border :
            {cell_span(cell, level, extent).start, cell_span(cell - 1, level, extent).stop})
         if (border > reached)
-          bands[count++] = {{std::exchange(reached, border), border}, {}, {}, 0};
+          strips[count++] = {{std::exchange(reached, border), border}, {}, {}, 0};
     counts_[level] = count;
 
     for (int64_t cell = 0, first = 0; cell < 1 << level; ++cell) {
       const Span span = cell_span(cell, level, extent);
-      while (bands[first].pixels.start < span.start) ++first;
-      int64_t band = first;
-      for (; band < count && bands[band].pixels.stop <= span.stop; ++band)
-        include(bands[band].cells, cell);
-      cells_[(1 << level) - 1 + cell] = {{first, band}, span.stop - span.start};
+      while (strips[first].pixels.start < span.start) ++first;
+      int64_t strip = first;
+      for (; strip < count && strips[strip].pixels.stop <= span.stop; ++strip)
+        include(strips[strip].cells, cell);
+      cells_[(1 << level) - 1 + cell] = {{first, strip}, span.stop - span.start};
     }
   }
 
   void adopt(int level) {
-    Band *parents = bands_ + first_band(level - 1), *children = bands_ + first_band(level);
+    Strip *parents = strips_ + first_strip(level - 1), *children = strips_ + first_strip(level);
     for (int64_t child = 0, parent = 0; child < counts_[level]; ++child) {
       parent += children[child].pixels.start == parents[parent].pixels.stop;
       children[child].parent = parent;
@@ -76,7 +76,7 @@ class Axis {
 
   int finest_;
   int64_t counts_[kMaxLevels];
-  Band bands_[2 << kMaxLevels];
+  Strip strips_[2 << kMaxLevels];
   Cell cells_[1 << kMaxLevels];
 };
 
@@ -144,10 +144,10 @@ class Pyramid {
 
   template <typename Piece>
   PYSCENE_INLINE void set_pieces(int level, Table<float> to, Piece piece) const {
-    const Axis::Band *rows = rows_.bands(level), *columns = columns_.bands(level);
+    const Axis::Strip *rows = rows_.strips(level), *columns = columns_.strips(level);
     const int64_t height = rows_.count(level), width = columns_.count(level);
     for (int64_t y = 0; y < height; ++y) {
-      const Axis::Band row = rows[y];
+      const Axis::Strip row = rows[y];
       for (int64_t x = 0; x < width; ++x) store_group(to.at(y, x), piece(row, columns[x]));
     }
   }
@@ -159,14 +159,15 @@ class Pyramid {
       const Axis::Cell *rows = rows_.cells(level), *columns = columns_.cells(level);
       for_each_cell(level, [&](int64_t y, int64_t x, int64_t place, float share) PYSCENE_INLINED {
         prefetch(cells + place + Vectors * kLanes, Vectors * kLanes);
-        const auto sums = sum_rectangle<Float32, Vectors>(pieces, rows[y].bands, columns[x].bands);
+        const auto sums =
+            sum_rectangle<Float32, Vectors>(pieces, rows[y].strips, columns[x].strips);
         PYSCENE_UNROLL
         for (int v = 0; v < Vectors; ++v)
           write<Type>(cells + place + v * kLanes, sums[v] * share, v + 1 < Vectors ? kLanes : n);
       });
       if (level == 0) return;
       set_pieces(level - 1, pieces_of(level - 1, channel, Vectors),
-                 [&](const Axis::Band& row, const Axis::Band& column) PYSCENE_INLINED {
+                 [&](const Axis::Strip& row, const Axis::Strip& column) PYSCENE_INLINED {
                    return sum_rectangle<Float32, Vectors>(pieces, row.children, column.children);
                  });
     }
@@ -188,7 +189,7 @@ class Pyramid {
       });
       const Table<float> parents = pieces_of(std::max(level - 1, 0), channel, Vectors);
       set_pieces(level, pieces_of(level, channel, Vectors),
-                 [&](const Axis::Band& row, const Axis::Band& column) PYSCENE_INLINED {
+                 [&](const Axis::Strip& row, const Axis::Strip& column) PYSCENE_INLINED {
                    auto sums = sum_rectangle<Float32, Vectors>(shares, row.cells, column.cells);
                    PYSCENE_UNROLL
                    for (int v = 0; v < Vectors; ++v)

@@ -1,5 +1,5 @@
-// A task is a band: the pixel rows between two rows of cells. A blend lies between the extremes of
-// its cells, so for each vector of columns only a class or two can win. The band finds those and
+// A task is a strip: the pixel rows between two rows of cells. A blend lies between the extremes of
+// its cells, so for each vector of columns only a class or two can win. The strip finds those and
 // blends them across once. A pixel then costs one blend down for each of them.
 #include <vector>
 
@@ -17,9 +17,9 @@ struct Contender {
   bool last;  // of its vector of columns
 };
 
-class Band {
+class Strip {
  public:
-  Band(const UpsampleArgmax& problem, const std::vector<Taps>& columns)
+  Strip(const UpsampleArgmax& problem, const std::vector<Taps>& columns)
       : problem_(problem), columns_(columns), highest_(problem.belief.size[0]) {}
 
   void open(const Taps& down) {
@@ -93,13 +93,13 @@ void upsample_argmax(const UpsampleArgmax& problem, Context& context) {
   const auto rows = all_taps(problem.height, problem.belief.size[1]);
   const auto columns = all_taps(problem.width, problem.belief.size[2]);
   share(context, problem.belief.size[1], 2. * problem.height * problem.width, [&](Tasks& tasks) {
-    Band band(problem, columns);
+    Strip strip(problem, columns);
     for (int64_t task; tasks.take(task);) {
       const auto start = std::partition_point(rows.begin(), rows.end(),
                                               [&](const Taps& row) { return row.first < task; });
       for (auto row = start; row != rows.end() && row->first == task; ++row) {
-        if (row == start) band.open(*row);
-        band.write_row(row - rows.begin(), row->share);
+        if (row == start) strip.open(*row);
+        strip.write_row(row - rows.begin(), row->share);
       }
     }
   });

@@ -8,7 +8,8 @@ namespace pyscene::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRun = 4;  // bands start half a cell down, so at 8 pixels a cell no run straddles two
+constexpr int kRun =
+    4;  // strips start half a cell down, so at 8 pixels a cell no run straddles two
 
 __global__ void __launch_bounds__(kThreads)
     decide(UpsampleArgmax problem, float cells_per_row, float cells_per_column) {

@@ -123,7 +123,7 @@ def test_batching_and_threads_change_no_bit(backend, set_threads, layout, levels
 
 @pytest.mark.parametrize("height", [5, 70])
 def test_rows_of_every_length(backend, dtype, height):
-    """Each length ends on its own kind of load and store, and tall bands are read another way."""
+    """Each length ends on its own kind of load and store, and tall strips are read another way."""
     for length in range(1, 84, backend.size(1, 41)):
         check(backend, torch.randn(1, 18, height, length).to(dtype), 2)
         check(backend, channels_last(torch.randn(1, length, height, 3).to(dtype)), 2)
