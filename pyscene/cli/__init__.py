@@ -10,6 +10,7 @@ import warnings
 import typer
 
 from pyscene.catalog import BUNDLED
+from pyscene.cli.annotate import annotate
 from pyscene.cli.check import check
 from pyscene.cli.evaluate import evaluate
 from pyscene.cli.fit import PRESETS, add, fit, remove
@@ -22,14 +23,14 @@ from pyscene.errors import InputError
 app = typer.Typer(
     help="Few-shot semantic segmentation: a few masks in, thousands out.\n\n"
     f"The bundled models {' and '.join(BUNDLED)} know 33 classes of outdoor scenes. For anything "
-    f"else, fit a model to your own masks. Its presets: {PRESETS}",
+    f"else, annotate a few images or bring masks, and fit a model. Its presets: {PRESETS}",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (label, check, fit, add, remove, suggest, evaluate, info):
+for command in (label, annotate, check, fit, add, remove, suggest, evaluate, info):
     app.command()(command)
 
 

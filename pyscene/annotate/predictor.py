@@ -1,0 +1,119 @@
+"""The live predictor: kernel ridge regression of one-hot labels, solved afresh for each stroke.
+
+The kernel is a product: an RBF of the backbone's tokens, times a linear kernel of the pixels'
+features. The tokens know what a thing is and the pixels know where it ends. Since the second factor
+is linear, the solution is a linear classifier of pixels for each cell, and a pixel interpolates the
+four around it. That costs one small matrix product a block, whatever the number of samples.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyscene.annotate.features import ImageFeatures
+from pyscene.annotate.memory import Samples
+from pyscene.annotate.storage import UNLABELLED
+from pyscene.ops.upsampling import upsample_argmax
+
+SUPPORT, OWN_SUPPORT = 1024, 704
+"""The most samples in a regression, and of those the most from the image itself."""
+GAMMA, RIDGE, SHARPNESS = 2.5, 1.5, 6.0
+
+
+class Prior(NamedTuple):
+    """A model's prediction, at the size of the live one. The regression corrects it."""
+
+    labels: Tensor
+    confidence: Tensor
+    weight: float
+    """At 1, a stroke changes only what resembles it."""
+
+
+class Prediction:
+    """Class probabilities for one image, from samples, a prior or both."""
+
+    def __init__(self, features: ImageFeatures, samples: Samples, prior: Prior | None) -> None:
+        self.features, self.samples, self.prior = features, samples, prior
+        self.trust = prior.weight if prior else 0.0
+        present = [samples.labels]
+        if prior:
+            present += [samples.prior_labels, prior.labels.flatten().bincount().nonzero()[:, 0]]
+        self.classes = torch.cat(present).unique()
+        self._tokens = samples.tokens.float()
+        kernel = self._similarity(self._tokens).mul_(samples.pixels @ samples.pixels.T)
+        kernel.diagonal().add_(RIDGE)
+        self._cholesky = torch.linalg.cholesky(kernel)
+        self.probabilities = self._evaluate()
+
+    def decide(self, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Labels as bytes, and their probabilities, at any size."""
+        if not len(self.classes):
+            return np.full(size, UNLABELLED, np.uint8), np.ones(size, np.float32)
+        labels, confidence = upsample_argmax(self.probabilities, *size)
+        ids = self.classes.byte().index_select(0, labels.flatten()).view(size)
+        return ids.numpy(), confidence.numpy()
+
+    @cached_property
+    def whole(self) -> tuple[np.ndarray, np.ndarray]:
+        """`decide` at the image's own size."""
+        return self.decide(self.features.shape)
+
+    def votes(self, row: int, column: int) -> Tensor:
+        """Each sample's weight at a pixel. A class's score there is the sum of its samples'."""
+        tokens, pixels = self.features.at(torch.tensor([[row, column]]))
+        kernel = self._similarity(tokens) * (pixels @ self.samples.pixels.T)
+        return torch.cholesky_solve(kernel.T, self._cholesky)[:, 0]
+
+    def prior_at(self, row: int, column: int) -> dict[str, float] | None:
+        if not self.prior:
+            return None
+        at = self.features.locate(torch.tensor([[row, column]]))
+        return {"label": int(self.prior.labels[at]), "confidence": float(self.prior.confidence[at])}
+
+    def _similarity(self, tokens: Tensor) -> Tensor:
+        """The constant lets pixel features carry over to parts that resemble no sample."""
+        return (tokens @ self._tokens.T).sub_(1).mul_(GAMMA).exp_().add_(1 - self.trust)
+
+    def _classifiers(self) -> Tensor:
+        """Rows×columns×classes×P."""
+        samples, (rows, columns) = self.samples, self.features.tokens.shape[:2]
+        targets = (samples.labels[:, None] == self.classes).float()
+        believed = (samples.prior_labels[:, None] == self.classes) * samples.prior_confidence[
+            :, None
+        ]
+        duals = torch.cholesky_solve(targets - self.trust * believed, self._cholesky)
+        terms = duals[:, :, None] * samples.pixels[:, None]
+        weights = self._similarity(self.features.tokens.flatten(0, 1)) @ terms.flatten(1)
+        return weights.view(rows, columns, *terms.shape[1:])
+
+    def _evaluate(self) -> Tensor:
+        """Classes×h×w, a row of blocks at a time so that it stays in the cache."""
+        blocks, side, count = self.features.blocks, self.features.side, len(self.classes)
+        height, width = self.features.size
+        probabilities = torch.empty(count, height, width)
+        if not count:
+            return probabilities
+        weights = self._classifiers()
+        weights = torch.cat([weights[:, :1], weights, weights[:, -1:]], dim=1)
+        weights = torch.cat([weights[:, :-1], weights[:, 1:]], dim=2)  # left and right of a block
+        shares = (torch.arange(side) + 0.5) / side
+        down, across = shares.repeat_interleave(side), shares.repeat(side)
+        for row, pixels in enumerate(blocks):
+            above, below = weights[max(row - 1, 0)], weights[min(row, len(weights) - 1)]
+            upper, lower = (torch.cat([above, below], dim=1) @ pixels).chunk(2, dim=1)
+            left, right = upper.lerp(lower, down).chunk(2, dim=1)
+            scores = left.lerp(right, across)
+            scores = scores.unflatten(2, (side, side)).permute(1, 2, 0, 3).flatten(2)
+            top = row * side - side // 2
+            rows = slice(max(top, 0), min(top + side, height))
+            scores = (
+                scores[:, rows.start - top : rows.stop - top, side // 2 : -side // 2] * SHARPNESS
+            )
+            if prior := self.prior:
+                is_believed = prior.labels[rows] == self.classes[:, None, None]
+                scores.addcmul_(is_believed, prior.confidence[rows], value=SHARPNESS * self.trust)
+            probabilities[:, rows] = scores.softmax(dim=0)
+        return probabilities
