@@ -104,7 +104,7 @@ class Strip {
     const int64_t count = pairs_.labelled.count;
     const int32_t rows = std::min<int64_t>(kStrip, count - first);
     double loss = open(first) ? 0 : kNaN;
-    std::fill_n(closest_, kTileVectors, splat(kInfinity));
+    if (pairs_.problem.gradient) find_limits(rows);
     for (int64_t block = first, size; block < count; block += size) {
       const bool itself = block == first;
       size = itself ? rows : std::min<int64_t>(kBlock, count - block);
@@ -114,22 +114,20 @@ class Strip {
         loss += (itself ? 1. : 2.) *
                 reduce(lane_numbers() + v * kLanes < rows ? margins[v] : Floats{}, add);
     }
-    if (pairs_.problem.gradient) check_cancellation(rows);
     return loss;
   }
 
  private:
-  void check_cancellation(int32_t rows) {
+  void find_limits(int32_t rows) {
     Column norms{};
     for (int64_t d = 0; d < pairs_.embeddings.width(); ++d)
       for (int v = 0; v < kTileVectors; ++v) {
         const Floats centred = own_[d][v] - pairs_.centre[d];
         norms[v] = fma(centred, centred, norms[v]);
       }
-    for (int v = 0; v < kTileVectors; ++v) {
-      const Floats both = lane_numbers() + v * kLanes < rows ? 2 * norms[v] : Floats{};
-      cancels_ |= at_most(both, kMostGradientCancellation * closest_[v]) != kAllLanes;
-    }
+    for (int v = 0; v < kTileVectors; ++v)
+      limits_[v] = lane_numbers() + v * kLanes < rows ? norms[v] * (2 / kMostGradientCancellation)
+                                                      : Floats{};
   }
 
   // Returns whether the strip's rows are finite.
@@ -167,7 +165,7 @@ class Strip {
     for (int v = 0; v < kTileVectors; ++v) {
       const int64_t start = first + v * kLanes;
       uint16_t* marks = pairs_.marks.of(start, other);
-      Floats sum{}, closest = closest_[v];
+      Floats sum{}, closest = squares[0][v];
       PYSCENE_UNROLL
       for (int j = 0; j < kTile; ++j) {
         const Floats sign = pairs_.labelled.signs(start, other + j);
@@ -178,9 +176,13 @@ class Strip {
                                                                   : margin;
         marks[j] = at_most(margin, Floats{}) ^ kAllLanes;
         sum += margin;
-        closest = margin <= 0 ? closest : min(closest, squares[j][v]);
+        closest = min(closest, squares[j][v]);
       }
-      closest_[v] = closest;
+      if (__builtin_expect(at_most(closest, limits_[v]), 0)) {
+        PYSCENE_UNROLL
+        for (int j = 0; j < kTile; ++j)
+          cancels_ |= (marks[j] & ~at_most(limits_[v], squares[j][v])) != 0;
+      }
       margins[v] += sum;
     }
   }
@@ -188,7 +190,7 @@ class Strip {
   const Pairs& pairs_;
   Buffer<Column> own_;
   Buffer<float> spare_;
-  Column closest_;  // the least squared distance of each row's marked pairs
+  Column limits_{};  // the squared distance below which a row's pair cancels
   bool cancels_ = false;
 };
 
