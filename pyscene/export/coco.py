@@ -11,6 +11,7 @@ import numpy as np
 
 from pyscene.checksums import append_checksum, file_has_checksum
 from pyscene.data.colors import Color
+from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
 from pyscene.export.overwrite import Record
 from pyscene.export.regions import find_regions
@@ -103,24 +104,19 @@ def _annotations(labels: np.ndarray) -> Iterator[_Json]:
     """One pass finds the runs of all regions. Encoding each alone would cost regions × pixels."""
     from pycocotools import mask as rle
 
-    regions, size = find_regions(labels), list(labels.shape)
+    regions, size = find_regions(labels, MAX_SHAPES), list(labels.shape)
     ids = regions.ids.ravel(order="F")
     edges = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, ids.size]
     order = np.argsort(ids[edges[:-1]], kind="stable")
     runs = np.column_stack([edges[:-1], edges[1:]])[order]
     groups = np.split(runs, np.searchsorted(ids[runs[:, 0]], range(1, len(regions.boxes) + 1)))
-    for label, (rows, columns), own in zip(regions.labels, regions.boxes, groups[1:], strict=True):
+    for label, box, own in zip(regions.labels, regions.boxes.tolist(), groups[1:], strict=True):
         counts = np.trim_zeros(np.diff(np.r_[0, own.ravel(), ids.size]), "b")
         code = rle.frPyObjects({"size": size, "counts": counts}, *size)
         yield {
             "category_id": int(label) + 1,  # tools take 0 to mean none
             "segmentation": {"size": size, "counts": code["counts"].decode()},
             "area": int(counts[1::2].sum()),
-            "bbox": [
-                columns.start,
-                rows.start,
-                columns.stop - columns.start,
-                rows.stop - rows.start,
-            ],
+            "bbox": [*box[:2], box[2] - box[0], box[3] - box[1]],
             "iscrowd": 0,
         }

@@ -85,14 +85,10 @@ def _object_ids(labels: np.ndarray, background: int | None) -> np.ndarray:
     around it, and enclosed background is an object too. Past the limit, the smallest regions share
     an id for each class.
     """
-    regions, (height, width) = find_regions(labels), labels.shape
-
-    def is_object(index: int) -> bool:
-        rows, columns = regions.boxes[index]
-        is_enclosed = rows.start and columns.start and rows.stop < height and columns.stop < width
-        return regions.labels[index] != background or is_enclosed
-
-    order = np.array(list(filter(is_object, regions.outermost_first())), int)
+    regions = find_regions(labels)
+    order = regions.outermost_first()
+    is_enclosed = (regions.boxes != (0, 0, *labels.shape[::-1])).all(1)
+    order = order[((regions.labels != background) | is_enclosed)[order]]
     numbers = np.zeros(len(regions.boxes) + 1, np.uint8)
     if (single := len(order)) > MAX_IDS:
         present = np.unique(regions.labels[order])

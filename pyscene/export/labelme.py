@@ -1,20 +1,30 @@
-"""A labelme file for each image, with a mask shape for each connected region."""
+"""A labelme file for each image, with a polygon or a mask shape for each connected region."""
 
 import base64
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
+from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
+from pyscene.export.outlines import border_pixels, corners_of
 from pyscene.export.overwrite import Record
 from pyscene.export.regions import find_regions
 
 VERSION = "5.4.0"  # the first with mask shapes
+EXACT_VERTICES = 100
+"""An outline of more vertices is simplified."""
+MAX_VERTICES = 1000
+"""An outline that needs more is no longer editable, and becomes a mask shape."""
+MAX_ERROR = 0.01
+"""The share of a region's area by which its polygon may differ."""
+_OVERLAP, _TOLERANCES = 2, (1.5, 1.0)  # pixels
 
 
 def save(
@@ -25,7 +35,7 @@ def save(
         "version": VERSION,
         "flags": {},
         "shapes": list(_shapes(labels, classes)),
-        "imagePath": image if isinstance(image, str) else f"{path.stem}.png",
+        "imagePath": image if isinstance(image, str) else "page.png",
         "imageData": None if isinstance(image, str) else _encode(image),
         "imageHeight": labels.shape[0],
         "imageWidth": labels.shape[1],
@@ -40,17 +50,73 @@ def path_to(image: Path, annotation: Path) -> str:
 
 
 def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    regions = find_regions(labels)
-    for index, (rows, columns) in enumerate(regions.boxes):
-        yield {
-            "label": classes[regions.labels[index]],
-            "points": [[columns.start, rows.start], [columns.stop - 1, rows.stop - 1]],
-            "group_id": None,
-            "description": "",
-            "shape_type": "mask",
-            "flags": {},
-            "mask": _encode((regions.ids[rows, columns] == index + 1).view(np.uint8)),
-        }
+    """labelme draws shapes in order and has no holes, so a region follows the one around it."""
+    regions, outlines = find_regions(labels), []
+    if len(regions.labels) > MAX_SHAPES:
+        regions = find_regions(labels, 0)  # a mask for each class
+    else:
+        outlines = [rings[0] for rings in border_pixels(regions)]
+    order = regions.outermost_first()
+    depths = np.r_[0, np.argsort(order) + 1].astype(np.min_scalar_type(len(order)))[regions.ids]
+    exact = [corners_of(pixels) for pixels, _ in outlines]
+    last = np.array(labels.shape[::-1]) - 1
+    # Simplified neighbours leave seams, which would read as background with nothing under them.
+    simplifies = labels.min() >= 0 and any(len(ring) > EXACT_VERTICES for ring in exact)
+    for depth, index in enumerate(order.tolist(), 1):
+        left, top, right, bottom = box = regions.boxes[index].tolist()
+        candidates: Iterable[np.ndarray] = [exact[index]] if outlines else []
+        if simplifies and depth == 1:
+            candidates, box = [last * [(0, 0), (1, 0), (1, 1), (0, 1)]], [0, 0, *(last + 1)]
+        elif simplifies and len(exact[index]) > EXACT_VERTICES:
+            candidates = chain(_simplified(outlines[index], depths, depth), candidates)
+        shape = {"label": classes[regions.labels[index]], "group_id": None, "description": ""}
+        for polygon in candidates:
+            if _is_faithful(polygon, box, depths, depth, MAX_ERROR * simplifies):
+                yield shape | {"points": polygon.tolist(), "shape_type": "polygon", "flags": {}}
+                break
+        else:
+            yield shape | {
+                "points": [[left, top], [right - 1, bottom - 1]],
+                "shape_type": "mask",
+                "flags": {},
+                "mask": _encode((depths[top:bottom, left:right] == depth).view(np.uint8)),
+            }
+
+
+def _simplified(
+    border: tuple[np.ndarray, np.ndarray], depths: np.ndarray, depth: int
+) -> Iterator[np.ndarray]:
+    """Ever finer outlines. They reach a little under the regions that are drawn later."""
+    from skimage.measure import approximate_polygon
+
+    (pixels, outward), last = border, np.array(depths.shape[::-1]) - 1
+    pushed, is_free = pixels.copy(), np.ones(len(pixels), bool)
+    for _ in range(_OVERLAP):
+        ahead = pushed + outward
+        x, y = (within := ahead.clip(0, last)).T
+        is_free &= (depths[y, x] > depth) | (within != ahead).any(1)
+        pushed[is_free] = ahead[is_free]
+    x, y = np.ptp(pixels, axis=0) + 1
+    if np.count_nonzero(~is_free) > 8 * MAX_ERROR * x * y or len(pixels) > 100 * MAX_VERTICES:
+        return  # too thin or too long to succeed
+    ring = corners_of(pushed)
+    for tolerance in _TOLERANCES:
+        yield approximate_polygon(np.r_[ring, ring[:1]], tolerance)[:-1].clip(0, last)
+
+
+def _is_faithful(
+    polygon: np.ndarray, box: list[int], depths: np.ndarray, depth: int, error: float
+) -> bool:
+    """Whether labelme draws it as its region, but for this share of the area."""
+    if not 3 <= len(polygon) <= MAX_VERTICES:
+        return False
+    left, top = max(box[0] - _OVERLAP, 0), max(box[1] - _OVERLAP, 0)
+    near = depths[top : box[3] + _OVERLAP, left : box[2] + _OVERLAP]
+    canvas = Image.new("L", near.shape[::-1])
+    ImageDraw.Draw(canvas).polygon((polygon - (left, top)).ravel().tolist(), fill=1)
+    own = near == depth
+    wrong = (np.asarray(canvas).view(bool) != own) & (near <= depth)
+    return bool(np.count_nonzero(wrong) <= error * np.count_nonzero(own))
 
 
 def _encode(pixels: np.ndarray) -> str:
