@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import tifffile
@@ -24,8 +24,8 @@ import pyscene
 from bench.datasets import FILES
 from bench.machine import device_name
 from bench.report import fill_in, markdown
-from pyscene.batch import label_files
-from pyscene.data import read_image
+from pyscene.batch import Format, label_files
+from pyscene.data import read_bands
 from pyscene.data.names import plural
 
 PAGE = Path(__file__).parents[1] / "docs" / "collections.md"
@@ -105,13 +105,13 @@ def in_memory(model: pyscene.Model, images: list[np.ndarray], streams: int, batc
 def folder(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Rows:
     count, model = options.images, pyscene.load("outdoor", "cpu")
     paths = write_frames(data, work / "in", count)
-    trial = list(map(read_image, paths[:TRIAL]))
+    trial = list(map(read_bands, paths[:TRIAL]))
     model.label(trial[:16])
     ways = itertools.product({1, torch.get_num_threads()}, (1, 2, 16, 64))
     streams, batch = min(ways, key=lambda way: timed(partial(in_memory, model, trial, *way)))
     baseline = 0.0
     for start in range(0, count, HELD):
-        images = list(map(read_image, paths[start : start + HELD]))
+        images = list(map(read_bands, paths[start : start + HELD]))
         baseline += timed(partial(in_memory, model, images, streams, batch))
     first, second = (command(work / "in", "-o", work / "out") for _ in range(2))
     tenths = [np.median(part) / 1e6 for part in np.array_split(first.resident, 10)]
@@ -219,7 +219,36 @@ def cluster(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> R
     )
 
 
-PARTS = {"folder": folder, "large": large, "shift": shift, "cluster": cluster}
+def outputs(data: pyscene.Dataset, work: Path, _: argparse.Namespace) -> Rows:
+    """What each format and option adds to a run that writes masks, in CPU time."""
+    model, small = pyscene.load("outdoor-dinov2", "cpu"), write_frames(data, work / "small", 16)
+    large = [work / "large.jpg"]
+    Image.open(small[0]).resize((4000, 3000), Image.Resampling.BICUBIC).save(large[0])
+    choices: dict[str, dict[str, Any]] = {
+        **{f"--format {kind}": {"format": kind} for kind in get_args(Format)[1:]},
+        **{f"--{name}": {name: True} for name in ("overlay", "objects", "confidence")},
+        "--min-area 50": {"min_area": 50},
+    }
+
+    def cost(paths: list[Path], **options: Any) -> float:
+        start = time.process_time()
+        list(label_files(paths, tempfile.mkdtemp(dir=work), model, progress=False, **options))
+        return time.process_time() - start
+
+    for options in choices.values():  # imports are no part of the cost
+        cost(small[:1], **options)
+    sizes = {"256×256": (small, cost(small)), "4,000×3,000": (large, cost(large))}
+    return [
+        {"Option": f"`{name}`"}
+        | {
+            size: f"{cost(paths, **options) / base - 1:+.0%}"
+            for size, (paths, base) in sizes.items()
+        }
+        for name, options in choices.items()
+    ]
+
+
+PARTS = {"folder": folder, "outputs": outputs, "large": large, "shift": shift, "cluster": cluster}
 
 
 def main() -> None:

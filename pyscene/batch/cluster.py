@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import pyscene
 from pyscene.batch.jobs import Entry, Job, Outcome
 from pyscene.batch.local import hand_out
+from pyscene.batch.outputs import RunConfig
 from pyscene.batch.progress import ProgressDisplay
-from pyscene.batch.tasks import RunConfig
 from pyscene.batch.work import label_batch
 from pyscene.batch.worker import Worker
 from pyscene.data.log import log

@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pyscene.data.tree import list_files, pictures
+from pyscene.data.tree import PICTURE_SUFFIXES, list_files
 from pyscene.errors import InputError
-from pyscene.export import png, tiff
+from pyscene.export import png, tiff, video
 from pyscene.files import describe
 
 OVERLAY = ".overlay.jpg"
@@ -35,6 +35,10 @@ class Job(NamedTuple):
     contested: bool = False
     """Whether `images.csv` gives the name to another image whose outputs hold no source."""
 
+    @property
+    def is_video(self) -> bool:
+        return self.image.suffix.lower() in video.SUFFIXES
+
     def owns(self, source: str, content: str) -> bool:
         """Whether an output with this source is of this image, whose bytes have the hash `content`.
 
@@ -53,11 +57,12 @@ class Outcome:
     Attributes:
         image: Its path. Where a folder or a table is at fault, the path of that.
         error: A message that names the file and the cause, or None.
-        frame: Which page of a stack or an animation it is, from 0. None for a single picture.
         output: The file that holds its labels. Without one, the members below are empty.
         reused: Whether that file was already there, from the same image and model.
         confidence: The mean over the labelled pixels.
         shares: Each class that the image shows, with its share of the labelled pixels.
+        frame: Which page of a stack or frame of a video it is, from 0. None for a single picture.
+        familiar: False if it is unlike all that the model was fitted on. None if that is unknown.
     """
 
     image: Path
@@ -69,6 +74,7 @@ class Outcome:
     confidence: float | None = None
     shares: dict[str, float] = field(default_factory=dict)
     frame: int | None = None
+    familiar: bool | None = None
 
 
 class Entry(NamedTuple):
@@ -91,7 +97,7 @@ def taken(path: Path, image: Path) -> InputError:
 
 
 def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> list[Job]:
-    """A job for each file and each picture in a folder. No two jobs have the same name."""
+    """A job for each file and each picture or video in a folder. No two jobs have the same name."""
     resolved = cache(Path.resolve)
     found: dict[str, Job] = {}  # by the image's place
     identities = set()
@@ -115,8 +121,8 @@ def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> lis
 
     # Where names collide they grow: first by the extension, then by the folders above.
     while True:
-        uses = Counter(_loosely(job.name) for job in found.values())
-        clashing = {place: job for place, job in found.items() if uses[_loosely(job.name)] > 1}
+        uses = Counter(_loosely(job) for job in found.values())
+        clashing = {place: job for place, job in found.items() if uses[_loosely(job)] > 1}
         longer = {p: job._replace(name=_longer(p, job.name)) for p, job in clashing.items()}
         if longer == clashing:
             break
@@ -142,7 +148,8 @@ def _images(path: Path, output: Path, problems: dict[Path, str]) -> list[tuple[P
     """The images that an input stands for, each with its path inside the input."""
     if path.exists() and not path.is_dir():
         return [(path, path.name)]
-    files = pictures(list_files(path, problems))
+    kinds = PICTURE_SUFFIXES | video.SUFFIXES
+    files = [file for file in list_files(path, problems) if file.path.suffix.lower() in kinds]
     if not files and path.resolve() != output:
         raise InputError(f"{path}: holds no pictures")
     in_output = cache(lambda folder: folder.resolve().is_relative_to(output))
@@ -156,12 +163,13 @@ def _images(path: Path, output: Path, problems: dict[Path, str]) -> list[tuple[P
 
 
 def _is_result(path: Path) -> bool:
-    return path.suffix in _MASKS and path.is_file() and bool(_MASKS[path.suffix](path))
+    inspect = (_MASKS | {".mp4": video.inspect}).get(path.suffix)
+    return bool(inspect and path.is_file() and inspect(path))
 
 
-def _loosely(name: str) -> str:
-    """As file systems on Windows and macOS compare names."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _loosely(job: Job) -> str:
+    """As file systems on Windows and macOS compare names. A video's name is that of a folder."""
+    return unicodedata.normalize("NFC", job.name).casefold() + "/" * job.is_video
 
 
 def _longer(place: str, name: str) -> str:

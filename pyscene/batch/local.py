@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from pyscene.batch.jobs import Entry, Job
+from pyscene.batch.outputs import RunConfig
 from pyscene.batch.progress import ProgressDisplay
-from pyscene.batch.tasks import RunConfig
 from pyscene.batch.work import label_batch
 from pyscene.batch.worker import Worker
 from pyscene.data.parallel import BATCH_IMAGES, in_batches

@@ -13,17 +13,19 @@ import pyscene
 from pyscene.batch.cluster import connect, on_cluster
 from pyscene.batch.jobs import Entry, Job, Outcome, chosen, plan
 from pyscene.batch.local import on_threads
+from pyscene.batch.outputs import RunConfig
 from pyscene.batch.progress import ProgressDisplay
 from pyscene.batch.summaries import summarise
 from pyscene.batch.tables import with_history
-from pyscene.batch.tasks import RunConfig
 from pyscene.errors import InputError
+from pyscene.export import yolo
+from pyscene.export.regions import check_min_area
 from pyscene.files import StrPath, check_writable, claim, sweep
 
 if TYPE_CHECKING:
     from pyscene import Model
 
-Format = Literal["png", "cvat", "coco", "labelme"]
+Format = Literal["png", "cvat", "coco", "labelme", "yolo", "geojson"]
 
 
 def label_files(
@@ -34,6 +36,9 @@ def label_files(
     only: Iterable[StrPath] | None = None,
     format: Format = "png",
     overlay: bool = False,
+    objects: bool = False,
+    confidence: bool = False,
+    min_area: int = 0,
     device: str | None = None,
     scheduler: Any = None,
     progress: bool | Console = True,
@@ -45,20 +50,35 @@ def label_files(
     when the iteration ends.
 
     Args:
-        inputs: Images, or folders that are searched with their subfolders.
+        inputs: Images and videos, or folders that are searched with their subfolders.
+        output: The folder for the results.
         model: A bundled name, a path or a model.
         only: The paths of those among the inputs' images to label, such as ``suggest`` gives.
-        overlay: Whether to write ``NAME.overlay.jpg`` too.
+        format: Masks (``png``), or the files of ``cvat``, ``coco``, ``labelme``, ``yolo`` or
+            ``geojson``.
+        overlay: Whether to write ``NAME.overlay.jpg`` too, or ``NAME.overlay.mp4`` for a video.
+        objects: Whether to write ``objects.csv``, with a row for each connected region.
+        confidence: Whether to write ``NAME.confidence.png``, in which 255 is certain.
+        min_area: In every output, a region of fewer pixels joins its largest neighbour.
         device: Where a model that is given by name or path computes; on a cluster, any model.
         scheduler: A Dask scheduler's address, a cluster or a client. Its workers do the work.
         progress: Whether to show progress on standard error, or a console to show it on.
 
+    Yields:
+        An ``Outcome`` for each image, page of a stack and frame of a video, in a fixed order.
+
     Example:
-        >>> for outcome in pyscene.label_files("frames/", "out/"):  # doctest: +SKIP
-        ...     print(outcome.image, outcome.error or outcome.shares.get("sky", 0))
+        >>> import pyscene, skimage.data, tempfile
+        >>> from PIL import Image
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.fromarray(skimage.data.rocket()).save(f"{folder}/rocket.jpg")
+        ...     (outcome,) = pyscene.label_files(folder, f"{folder}/out", progress=False)
+        >>> outcome.output.name, outcome.shares["sky"] > 0.3
+        ('rocket.png', True)
     """
     if format not in get_args(Format):
         raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
+    check_min_area(min_area)
     folder, problems = Path(output), dict[Path, str]()
     paths = map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     jobs = plan(paths, folder, problems)
@@ -78,10 +98,13 @@ def label_files(
         client = None if scheduler is None else stack.enter_context(connect(scheduler))
         if isinstance(model, str | os.PathLike):
             model = pyscene.load(model, "cpu" if client else device)
-        model = copy.copy(model)  # the caller may edit theirs between two outcomes
-        config = RunConfig(
-            folder, format, overlay, model.digest, stack.enter_context(claim(folder))
-        )
+        # The caller may edit theirs between two outcomes. The copy shares what it has prepared.
+        given, model = model, copy.copy(model)
+        vars(model).update(vars(given))
+        owner = stack.enter_context(claim(folder))
+        ids = yolo.list_classes(folder, model.classes, owner) if format == "yolo" else ()
+        options = format, overlay, objects, confidence, int(min_area)
+        config = RunConfig(folder, *options, model.digest, owner, ids)
         stack.enter_context(display.shown())
         advance = stack.enter_context(display.counting("Labelling", len(jobs), "images"))
         if client:

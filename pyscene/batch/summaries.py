@@ -4,6 +4,7 @@ A run updates its own images in them, and leaves those of earlier runs.
 """
 
 import dataclasses
+import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,11 +14,11 @@ from typing import Any
 
 from pyscene.batch import tables
 from pyscene.batch.jobs import Entry, Job, Outcome, taken
-from pyscene.batch.tasks import RunConfig
+from pyscene.batch.outputs import OBJECTS, RunConfig
 from pyscene.data import Color, spreadsheets
 from pyscene.data.colors import to_hex
 from pyscene.errors import InputError
-from pyscene.export import coco, cvat, png
+from pyscene.export import coco, cvat, objects, png
 from pyscene.export.overwrite import read_record, replacing, updating
 from pyscene.files import atomic_write
 
@@ -69,6 +70,8 @@ def summarise(
         writers = {"images.csv": write_images}
         if config.format == "png":  # the other formats have class tables of their own
             writers["classes.csv"] = write_classes
+        if config.objects or tables.is_ours(folder / objects.NAME):
+            writers[objects.NAME] = lambda: files.enter_context(_objects(config))
         adders = {}
         for name, begin in writers.items():
             try:
@@ -88,6 +91,8 @@ def summarise(
                 written.add((entry.name, entry.outcome.output.suffix))
             if add_image := adders.get("images.csv"):
                 add_image(tables.row(entry, folder, classes, config.digest[:16]))
+            if entry.outcome.output and (add_objects := adders.get(objects.NAME)):
+                add_objects(entry)
             yield entry.outcome
         if not labelled:
             raise _NothingLabelled
@@ -138,6 +143,38 @@ def _export(
             yield add
     if export is cvat and not is_merged and cvat.inspect(latest) is not None:
         latest.unlink(missing_ok=True)
+
+
+@contextmanager
+def _objects(config: RunConfig) -> Iterator[Callable[[Entry], None]]:
+    """Yield a function that copies an image's hidden measurements into `objects.csv`.
+
+    A run that measures nothing only drops the rows of the images that it labels anew.
+    """
+    path, names, places = config.output / objects.NAME, set[str](), set[str]()
+
+    def stays(row: tables.Row) -> bool:
+        return row["name"] not in names and row["source"].partition("-")[0] not in places
+
+    def add(entry: Entry) -> None:
+        outcome, name, source = entry
+        hidden = config.hidden(name + OBJECTS)
+        if config.objects or not (outcome.reused or hidden.exists()):
+            names.add(name)
+            places.add(source.partition("-")[0])
+        if config.objects and hidden.exists():
+            for row in json.loads(hidden.read_bytes())["rows"]:
+                write([str(outcome.image), outcome.frame, *row, name, source])
+
+    with (
+        updating(
+            path, tables.inspect, config.owner, partial(tables.merge_objects, stays=stays)
+        ) as new,
+        spreadsheets.writer(new, ["image", "frame", *objects.FIGURES, "name", "source"]) as write,
+    ):
+        yield add
+    if not config.objects and not next(spreadsheets.read_rows(path), None):
+        path.unlink()
 
 
 @contextmanager

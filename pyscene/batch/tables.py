@@ -4,7 +4,6 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pyscene.batch.jobs import Entry, Job, place_of
@@ -15,16 +14,21 @@ from pyscene.export.overwrite import Record
 Row = dict[str, str]
 
 _SHARE = "share:"
-_TEXT = ("image", "output", "error", "name", "source", "model")
+_TEXT = ("image", "output", "error", "familiar", "name", "source", "model", "class", "unit")
 
 
 def inspect(path: Path) -> Record | None:
     return {} if file_has_checksum(path, spreadsheets.ENDING) else None
 
 
+def is_ours(path: Path) -> bool:
+    return path.is_file() and inspect(path) is not None
+
+
 def header(classes: Iterable[str]) -> list[str]:
     shares = [_SHARE + name for name in classes]
-    return ["image", "output", "width", "height", "confidence", *shares, *_TEXT[2:]]
+    last = ["error", "familiar", "name", "source", "model"]
+    return ["image", "output", "width", "height", "confidence", *shares, *last]
 
 
 def row(entry: Entry, folder: Path, classes: Sequence[str], model: str) -> list[object]:
@@ -32,7 +36,9 @@ def row(entry: Entry, folder: Path, classes: Sequence[str], model: str) -> list[
     output = outcome.output and outcome.output.relative_to(folder).as_posix()
     shares = [round(outcome.shares.get(name, 0), 6) if output else None for name in classes]
     figures = [outcome.width, outcome.height, outcome.confidence, *shares]
-    return [str(outcome.image), output, *figures, outcome.error, entry.name, entry.source, model]
+    familiar = None if outcome.familiar is None else str(outcome.familiar)
+    last = [outcome.error, familiar, entry.name, entry.source, model]
+    return [str(outcome.image), output, *figures, *last]
 
 
 def listed_classes(path: Path) -> list[str]:
@@ -75,6 +81,16 @@ def merge(old: Path, new: Path, target: Path, stays: Callable[[Row], bool]) -> b
     return True
 
 
+def merge_objects(old: Path, new: Path, target: Path, stays: Callable[[Row], bool]) -> bool:
+    kept = filter(stays, spreadsheets.read_rows(old))
+    if (first := next(kept, None)) is None:
+        return False
+    with spreadsheets.writer(target, list(first)) as add:
+        for one in itertools.chain([first], kept, spreadsheets.read_rows(new)):
+            add(itertools.starmap(_typed, one.items()))
+    return True
+
+
 def _typed(column: str, cell: str) -> object:
     if column in _TEXT or not cell:
         return cell
@@ -83,10 +99,8 @@ def _typed(column: str, cell: str) -> object:
 
 def _labelled(path: Path) -> Iterator[Row]:
     """The rows that have an output, if the table is as pyscene wrote it."""
-    with suppress(FileNotFoundError, IsADirectoryError):
-        for old in spreadsheets.read_rows(path) if inspect(path) is not None else ():
-            if not old.get("output"):
-                continue
+    for old in spreadsheets.read_rows(path) if is_ours(path) else ():
+        if old.get("output"):
             if "source" not in old:  # a table of 0.3.0
                 image = Path(old["image"])
                 old["source"] = place_of(image.parent.resolve() / image.name)

@@ -1,28 +1,25 @@
-"""One image, or one page of a stack: which of its outputs are missing, and how they are made."""
+"""Label one image or frame, and write those of its outputs that are missing."""
 
-import hashlib
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyscene.batch.jobs import OVERLAY, Entry, Job, Outcome, taken
+from pyscene.batch.jobs import OVERLAY, Entry, Outcome
+from pyscene.batch.outputs import CONFIDENCE, DERIVED, OBJECTS, SHAPES, Outputs
 from pyscene.batch.statistics import ImageStatistics
 from pyscene.batch.worker import Worker
-from pyscene.checksums import hash_of
-from pyscene.data import band_names, count_pages, read_bands, to_rgb
-from pyscene.data.images import count_pixels, read_pages
-from pyscene.data.rasters import Raster, check_size, is_tiff, open_raster, without_data
+from pyscene.data import to_rgb
+from pyscene.data.rasters import Raster, masked, open_raster, without_data
 from pyscene.errors import InputError
-from pyscene.export import checked_json, labelme, overlay, png, tiff
-from pyscene.export.mask import save_mask
-from pyscene.export.overwrite import Inspect, Record, read_record
-from pyscene.export.sidecars import remove_sidecars, replacing_raster
+from pyscene.export import checked_json, geojson, labelme, objects, overlay, png, tiff, yolo
+from pyscene.export.coordinates import Coordinates
+from pyscene.export.mask import confidence_bytes, save_confidence, save_mask
+from pyscene.export.overwrite import Record
+from pyscene.export.regions import drop_specks, find_regions
 from pyscene.visualization.overlay import draw_overlay
 
 if TYPE_CHECKING:
@@ -30,115 +27,63 @@ if TYPE_CHECKING:
 
 Strip = tuple[int, np.ndarray, np.ndarray]
 """The top row, the labels and the confidence of some rows."""
+Read = Callable[[int, int], np.ndarray]
 
-LARGE = 50_000_000
-"""From this many pixels, a fixed-scale model takes any TIFF by strips, and not only a tiled one."""
 PREVIEW_SIDE = 2048
 """The longest side of a TIFF mask's overlay."""
-_INSPECT: dict[str, Inspect] = {
-    ".png": png.inspect,
-    ".tif": tiff.inspect,
-    ".json": checked_json.inspect,
-    OVERLAY: overlay.inspect,
-}
-
-
-@dataclass(frozen=True)
-class RunConfig:
-    """What is the same for all images of a run."""
-
-    output: Path
-    format: str
-    overlay: bool
-    digest: str
-    """The model's."""
-    owner: str
-    """Of the temporary files."""
-
-    def hidden(self, name: str) -> Path:
-        """Where an image's part of a file for all images lies, so that a run can be resumed."""
-        return self.output / ".masks" / name
-
-
-def open_tasks(job: Job, config: RunConfig, worker: Worker) -> Iterator["Task"]:
-    """A task for each page of a file."""
-    name = str(job.image)
-    with job.image.open("rb") as stream:
-        pixels = 0 if is_tiff(stream.read(4)) else count_pixels(stream, name)
-        # Before the image is decoded: if it changes in between, the next run labels it again.
-        content = hash_of(stream)
-
-    def open_page(page: int | None) -> Task:
-        if pixels:
-            return Task(job, config, worker, content, page, pixels)
-        with open_raster(job.image, name, page) as raster:
-            size, tiled = math.prod(raster.shape), worker.model.tiled
-            is_map = raster.georeference or (tiled and (raster.is_tiled or size >= LARGE))
-            if config.format != "png" or not tiled:
-                check_size(*raster.shape[::-1], name)
-            kind = MapTask if config.format == "png" and is_map else Task
-            sidecars = repr((raster.georeference, raster.nodata))  # they may lie in other files
-            return kind(job, config, worker, content, page, size, sidecars)
-
-    if (count := count_pages(job.image)) == 1:
-        yield open_page(None)
-        return
-    decoded = read_pages(job.image) if pixels else None  # an animation cannot be read out of order
-    with worker.display.counting(job.name, count, "pages") as advance:
-        for page in range(count):
-            task = open_page(page)
-            task.decoded = next(decoded) if decoded else None
-            yield task
-            advance(1)
+_NOWHERE = Coordinates()
 
 
 class Task:
-    """An image that is labelled whole.
+    """An image that is read whole.
 
     Attributes:
-        origin: A hash of all that the outputs depend on.
+        read_bands: Gives its pixels. It is dropped after use, since it may hold them.
         suffix: Of the file that holds the labels.
         missing: The suffixes of the outputs that are to be made.
-        record: The origin, the source and the image's figures, once the labels are in their file.
-        decoded: The pixels of a frame that cannot be read on demand, until they are used.
+        record: What that file holds about the image, once it is there.
     """
 
     suffix = ".png"
 
     def __init__(
         self,
-        job: Job,
-        config: RunConfig,
+        outputs: Outputs,
         worker: Worker,
-        content: str,
-        frame: int | None,
         pixels: int,
-        sidecars: str = "",
+        read_bands: Callable[[], np.ndarray],
+        band_names: tuple[str, ...] = (),
+        coordinates: Coordinates = _NOWHERE,
     ) -> None:
-        self.job, self.config, self.worker = job, config, worker
-        self.content, self.frame, self.pixels = content, frame, pixels
+        self.outputs, self.config, self.worker = outputs, outputs.config, worker
+        self.pixels, self.band_names, self.coordinates = pixels, band_names, coordinates
+        self.read_bands: Any = read_bands
         self.classes, self.colors = worker.model.classes, worker.model.colors
-        self.name = job.name if frame is None else f"{job.name}/{frame:04}"
-        self.source = f"{job.place}-{content}"
-        parts = ascii((content, frame, sidecars, config.digest))
-        self.origin = hashlib.sha256(parts.encode()).hexdigest()[:16]
-        self.suffix = ".json" if config.format == "labelme" else self.suffix
+        self.suffix = SHAPES.get(self.config.format, self.suffix)
         self.missing: list[str] = []
         self.record: Record = {}
         self.reused = False
-        self.decoded: np.ndarray | None = None
-        self._kept: InputError | None = None
+        self._kept: str | None = None
+        self._familiar: bool | None = None
 
     def look(self) -> None:
         """Find out what is already there."""
-        found = self._found(self.suffix)
-        self.reused = self._is_current(found) and found.get("link") == self._link()
-        self.record, self.missing = (found, []) if self.reused else ({}, [self.suffix])
-        for suffix in [OVERLAY] * self.config.overlay:
+        self.record = self.outputs.current(self.suffix)
+        self.reused = bool(self.record)
+        self.missing = [] if self.reused else [self.suffix]
+        is_map = self.suffix == ".tif" or bool(self.coordinates.georeference)
+        wanted = {
+            # A video's overlay is drawn at the end, from its frames' masks.
+            ".png" if self.outputs.job.is_video else OVERLAY: self.config.overlay,
+            OBJECTS: self.config.objects,
+            CONFIDENCE[is_map]: self.config.confidence,
+        }
+        for suffix in (one for one, is_wanted in wanted.items() if is_wanted):
             try:
-                self.missing += [suffix] * (not self._is_current(self._found(suffix)))
+                if suffix != self.suffix and not self.outputs.current(suffix):
+                    self.missing.append(suffix)
             except InputError as error:  # the other outputs are still worth having
-                self._kept = error
+                self._kept = str(error)
 
     def joins_batch(self) -> bool:
         """Whether `finish` wants the model's result. If not, it does any labelling itself."""
@@ -146,132 +91,130 @@ class Task:
 
     def read(self) -> np.ndarray:
         """The image as the model takes it."""
-        bands, self.decoded = self.decoded, None
-        return self._for_model(read_bands(self.job.image, self.frame) if bands is None else bands)
+        bands, self.read_bands = self.read_bands(), None
+        self._check(bands)
+        if self.worker.model.bands or (bands.dtype == np.uint8 and bands.shape[2] == 3):
+            return bands
+        # A model of pictures needs the bands' names, and the range of the whole image.
+        planes = self.worker.model.state.scaling.of_array(bands, self.band_names)
+        return masked(planes.permute(1, 2, 0).numpy(), without_data(bands)[..., None])
 
     def finish(self, image: np.ndarray | None = None, result: "Result | None" = None) -> None:
         """Write what is missing."""
         pixels = self.read() if image is None else image
-        if not self._needs_model():
-            self._draw(pixels, png.read(self._path(".png")))
-            return
-        labels = np.empty(pixels.shape[:2], np.int16)
-        statistics = ImageStatistics(len(self.classes))
-        for top, part, confidence in self._strips(lambda a, b: pixels[a:b], labels.shape, result):
-            labels[top : top + len(part)] = part
-            statistics.add(part, confidence)
-        if not self.reused:
-            record = self._record(labels.shape, statistics)
-            with self._replacing_labels() as temporary:
-                if self.suffix == ".json":
-                    linked = self._link() or np.ma.getdata(pixels)
-                    labelme.save(temporary, linked, labels, self.classes, record)
-                else:
-                    save_mask(temporary, labels, self.classes, self.colors, record=record)
-            self.record = record
+        rgb, shape = cache(lambda: to_rgb(pixels, self.band_names)), pixels.shape[:2]
+        if self._needs_model():
+            labels = self._save_whole(self._strips(lambda a, b: pixels[a:b], shape, result), rgb)
+        else:
+            labels = png.read(self.outputs.path(".png"))
         if OVERLAY in self.missing:
-            self._draw(pixels, labels)
+            self._draw(rgb(), labels)
 
     def entry(self, error: str | None) -> Entry:
-        error = error or (self._kept and str(self._kept)) or None
-        if not self.record:
-            return Entry(Outcome(self.job.image, error, frame=self.frame))
-        total = sum(count for _, count in self.record["pixels"])
+        image, frame, record = self.outputs.job.image, self.outputs.frame, self.record
+        if not record:
+            return Entry(Outcome(image, error, frame=frame))
+        total = sum(count for _, count in record["pixels"])
         outcome = Outcome(
-            self.job.image,
-            error,
-            self._path(self.suffix),
+            image,
+            error or self._kept,
+            self.outputs.path(self.suffix),
             self.reused,
-            shares={self.classes[label]: count / total for label, count in self.record["pixels"]},
-            frame=self.frame,
-            **{name: self.record[name] for name in ("width", "height", "confidence")},
+            shares={self.classes[label]: count / total for label, count in record["pixels"]},
+            frame=frame,
+            **{name: record[name] for name in ("width", "height", "confidence", "familiar")},
         )
-        return Entry(outcome, self.name, self.source)
+        return Entry(outcome, self.outputs.name, self.outputs.source)
 
-    def _path(self, suffix: str) -> Path:
-        if suffix == ".png" and self.config.format != "png":
-            return self.config.hidden(self.name + suffix)
-        return self.config.output / (self.name + suffix)
-
-    def _found(self, suffix: str) -> Record:
-        """The record in an output that may be replaced."""
-        path = self._path(suffix)
-        if suffix in self.job.barred and path == self.config.output / (self.job.name + suffix):
-            raise InputError(f"{path}: is an input; choose another output folder")
-        found = read_record(path, _INSPECT[suffix])
-        if found and not self.job.owns(found.get("source", ""), self.content):
-            raise taken(path, self.job.image)
-        return found
-
-    def _is_current(self, found: Record) -> bool:
-        return found.get("origin") == self.origin
-
-    def _link(self) -> str | None:
-        """How a labelme file points to its image."""
-        if self.suffix != ".json" or self.frame is not None:
-            return None
-        return labelme.path_to(self.job.image, self._path(".json"))
+    def _check(self, bands: np.ndarray) -> None:
+        name = str(self.outputs.job.image)
+        self.worker.model.state.scaling.check(bands.shape[2], self.band_names, name)
 
     def _needs_model(self) -> bool:
-        return bool(self.missing) and (self.missing != [OVERLAY] or self.suffix == ".json")
+        """An overlay can be drawn from a mask."""
+        return bool(self.missing) and (self.missing != [OVERLAY] or self.config.format in SHAPES)
 
-    def _for_model(self, bands: np.ndarray) -> np.ndarray:
-        is_picture = bands.dtype == np.uint8 and bands.shape[2] == 3
-        rgb = to_rgb(bands, () if is_picture else band_names(self.job.image))
-        if not np.ma.is_masked(bands):
-            return rgb
-        return np.ma.MaskedArray(rgb, np.dstack([without_data(bands)] * 3))
-
-    def _strips(
-        self, read: Callable[[int, int], np.ndarray], shape: Any, result: "Result | None" = None
-    ) -> Iterator[Strip]:
+    def _strips(self, read: Read, shape: Any, result: "Result | None" = None) -> Iterator[Strip]:
         """The model's result, with the label -1 where the image has no data."""
         if result is None and not self.worker.model.tiled:
-            (result,) = self.worker.label([np.ma.getdata(read(0, shape[0]))])
-        strips: Iterable[Strip] = (
-            [(0, result.labels, result.confidence)] if result else self._tiled(read, shape)
-        )
+            (result,) = self.worker.label([read(0, shape[0])])
+        self._familiar = getattr(result, "familiar", None)
+        strips = [(0, result.labels, result.confidence)] if result else self._tiled(read, shape)
         for top, labels, confidence in strips:
             if np.ma.is_masked(rows := read(top, top + len(labels))):
                 labels = np.where(without_data(rows), -1, labels)
             yield top, labels, confidence
 
-    def _tiled(self, read: Callable[[int, int], np.ndarray], shape: Any) -> Iterator[Strip]:
+    def _tiled(self, read: Read, shape: Any) -> Iterator[Strip]:
         """A fixed-scale model's result in strips, between which it shows progress and can stop."""
-        with self.worker.display.counting(self.name, shape[0], "rows") as advance:
-            for strip in self.worker.model.label_strips(read, shape):
+
+        def strips() -> Iterator[Strip]:
+            labelled: Any = self.worker.model.label_strips(read, shape)
+            self._familiar = yield from labelled
+
+        with self.worker.display.counting(self.outputs.name, shape[0], "rows") as advance:
+            for strip in strips():
                 self.worker.check()
                 yield strip
                 advance(len(strip[1]))
 
-    def _record(self, shape: tuple[int, ...], statistics: ImageStatistics) -> Record:
-        record = {"origin": self.origin, "source": self.source, "link": self._link()}
-        return record | {"height": shape[0], "width": shape[1], **statistics.figures()}
+    def _save_whole(self, strips: Iterable[Strip], rgb: Callable[[], np.ndarray]) -> np.ndarray:
+        """Write all that is missing but the overlay, and return the labels."""
+        _, *parts = zip(*strips, strict=True)
+        labels, confidence = (np.vstack(part) if len(part) > 1 else part[0] for part in parts)
+        del parts
+        labels = drop_specks(labels, self.config.min_area)
+        statistics = ImageStatistics(len(self.classes))
+        statistics.add(labels, confidence)
+        regions = cache(lambda: find_regions(labels))
+        measured = cache(lambda: regions().measure(confidence, self.classes))
 
-    def _replacing(self, suffix: str) -> AbstractContextManager[Path]:
-        return replacing_raster(
-            self._path(suffix), lambda _: self._found(suffix), self.config.owner
-        )
+        def save(suffix: str, path: Path, record: Record) -> None:
+            if suffix == ".png":
+                save_mask(path, labels, self.classes, self.colors, record=record)
+            elif suffix == ".json":
+                labelme.save(path, record.get("link") or rgb(), labels, self.classes, record)
+            elif suffix == ".geojson":
+                geojson.save(path, regions(), measured(), self.coordinates, record)
+            elif suffix == OBJECTS:
+                large = [one for one in measured() if one["area"] >= self.config.min_area]
+                checked_json.save(path, {"rows": objects.rows(large, self.coordinates)}, record)
+            elif suffix == CONFIDENCE[0]:
+                save_confidence(path, confidence_bytes(labels, confidence), record)
+            else:
+                with self._tiff_writer(suffix, path, labels.shape, lambda: record) as write:
+                    write(0, labels if suffix == ".tif" else confidence_bytes(labels, confidence))
 
-    @contextmanager
-    def _replacing_labels(self) -> Iterator[Path]:
-        """Also remove what an earlier model made of this image and this run does not make again."""
-        with self._replacing(self.suffix) as temporary:
-            yield temporary
-            twins = [".png", ".tif"] if self.config.format == "png" else []
-            for suffix in {*twins, OVERLAY} - {self.suffix}:
-                try:
-                    found = self._found(suffix)
-                except InputError:
-                    continue
-                if found and not self._is_current(found):
-                    remove_sidecars(self._path(suffix))
-                    self._path(suffix).unlink(missing_ok=True)
+        self._remove_stale()
+        for suffix in (one for one in self.missing if one != OVERLAY):
+            record = self._record(suffix, labels.shape, statistics)
+            if suffix == ".txt":
+                self.outputs.save_text(yolo.encode(regions(), self.config.yolo_ids), record)
+            else:
+                with self.outputs.replacing(suffix) as temporary:
+                    save(suffix, temporary, record)
+            self.record = self.record or record
+        return labels
+
+    def _tiff_writer(
+        self, suffix: str, path: Path, shape: Any, record: Callable[[], Record]
+    ) -> Any:
+        table = (self.classes, self.colors) if suffix == ".tif" else ((), ())
+        return tiff.writer(path, shape, self.coordinates.georeference, record, *table)
+
+    def _record(self, suffix: str, shape: tuple[int, ...], statistics: ImageStatistics) -> Record:
+        figures = {"height": shape[0], "width": shape[1], "familiar": self._familiar}
+        return self.outputs.record(suffix) | figures | statistics.figures()
+
+    def _remove_stale(self) -> None:
+        if not self.reused:  # a TIFF's mask is a PNG with some models, and a TIFF with others
+            masks = {".png", ".tif"} - {self.suffix} if self.config.format == "png" else ()
+            self.outputs.remove_stale([*masks, *DERIVED])
 
     def _draw(self, image: np.ndarray, labels: np.ndarray) -> None:
-        picture = draw_overlay(np.ma.getdata(image), labels, self.classes, self.colors)
-        with self._replacing(OVERLAY) as temporary:
-            overlay.save(temporary, picture, {"origin": self.origin, "source": self.source})
+        picture = draw_overlay(image, labels, self.classes, self.colors)
+        with self.outputs.replacing(OVERLAY) as temporary:
+            overlay.save(temporary, picture, self.outputs.record(OVERLAY))
 
 
 class MapTask(Task):
@@ -283,22 +226,47 @@ class MapTask(Task):
         return False
 
     def finish(self, *_: Any, **__: Any) -> None:
-        with open_raster(self.job.image, str(self.job.image), self.frame) as raster:
-            if not self.reused:
-                statistics = ImageStatistics(len(self.classes))
-                record = partial(self._record, raster.shape, statistics)
-                with self._replacing_labels() as temporary:
-                    parts = self._parts(raster, statistics)
-                    tiff.save(temporary, raster, parts, self.classes, self.colors, record)
-                self.record = record()
+        path = self.outputs.job.image
+        with open_raster(path, str(path), self.outputs.frame) as raster:
+            strips = self._strips_of(raster)
+            preview = partial(raster.preview, PREVIEW_SIDE)
+            if OBJECTS in self.missing or (self.config.min_area and self._needs_model()):
+                self._save_whole(strips, preview)  # a region may span any number of strips
+            elif self._needs_model():
+                self._save_by_strips(strips, raster.shape)
             if OVERLAY in self.missing:
-                image = raster.preview(PREVIEW_SIDE)
-                self._draw(image, tiff.read(self._path(".tif"), image.shape[:2]))
+                image = preview()
+                self._draw(image, tiff.read(self.outputs.path(".tif"), image.shape[:2]))
 
-    def _parts(
-        self, raster: Raster, statistics: ImageStatistics
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        for top, labels, confidence in self._strips(raster.read, raster.shape):
-            labels = np.where(raster.without_data(top, top + len(labels)), -1, labels)
-            statistics.add(labels, confidence)
-            yield top, labels
+    def _strips_of(self, raster: Raster) -> Iterator[Strip]:
+        def read_picture(top: int, bottom: int) -> np.ndarray:
+            bands = raster.read_bands(top, bottom)
+            return masked(stretch.apply(bands), without_data(bands)[..., None])
+
+        model = self.worker.model
+        self._check(raster.read_bands(0, 1))
+        if not model.tiled:
+            pixels = self.read()
+            yield from self._strips(lambda top, bottom: pixels[top:bottom], raster.shape)
+        elif model.bands:
+            yield from self._strips(raster.read_bands, raster.shape)
+        else:
+            takes_three = model.state.scaling.first_three and not any(self.band_names)
+            stretch = raster.stretch(3 if takes_three else None)
+            yield from self._strips(read_picture, raster.shape)
+
+    def _save_by_strips(self, strips: Iterable[Strip], shape: tuple[int, int]) -> None:
+        statistics, writers = ImageStatistics(len(self.classes)), {}
+        with ExitStack() as files:
+            for suffix in (one for one in self.missing if one != OVERLAY):
+                path = files.enter_context(self.outputs.replacing(suffix))
+                record = partial(self._record, suffix, shape, statistics)
+                writers[suffix] = files.enter_context(
+                    self._tiff_writer(suffix, path, shape, record)
+                )
+            for top, labels, confidence in strips:
+                statistics.add(labels, confidence)
+                for suffix, write in writers.items():
+                    write(top, labels if suffix == ".tif" else confidence_bytes(labels, confidence))
+            self._remove_stale()
+        self.record = self.record or self._record(self.suffix, shape, statistics)

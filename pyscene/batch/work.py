@@ -8,7 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 
 from pyscene.batch.jobs import Entry, Job, Outcome
-from pyscene.batch.tasks import RunConfig, Task, open_tasks
+from pyscene.batch.outputs import RunConfig
+from pyscene.batch.pages import finish_video, open_tasks
+from pyscene.batch.tasks import Task
 from pyscene.batch.worker import Worker
 from pyscene.data.parallel import in_batches
 from pyscene.errors import InputError
@@ -24,21 +26,23 @@ def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[list
 
     @contextmanager
     def attempt(what: Job | Task) -> Iterator[None]:
-        image = (what if isinstance(what, Job) else what.job).image
+        image = (what if isinstance(what, Job) else what.outputs.job).image
         worker.check()
         try:
             yield
         except (InputError, OSError) as error:
             if getattr(error, "errno", None) in _HOPELESS:
                 raise
-            errors[what] = describe(error, image)
+            message = describe(error, image)
+            is_named = str(image) in message or message.startswith(str(config.output))
+            errors[what] = message if is_named else f"{image}: {message}"
         except CancelledError:
             raise
         except Exception as error:  # decoders raise all kinds, and one file must not cost a night
             errors[what] = f"{image}: {error!r}"
 
     def reserve(group: list[Task]) -> AbstractContextManager[None]:
-        cores = 1 if group[0].frame is None else worker.stack_cores
+        cores = 1 if group[0].outputs.frame is None else worker.stack_cores
         return worker.reserve(sum(task.pixels for task in group), cores)
 
     def to_label_together() -> Iterator[Task]:
@@ -55,7 +59,7 @@ def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[list
                         if task.missing:
                             with reserve([task]):
                                 task.finish()
-                    task.decoded = None
+                    task.read_bands = None
 
     def label_together(images: dict[Task, np.ndarray]) -> None:
         try:
@@ -74,6 +78,11 @@ def label_batch(worker: Worker, config: RunConfig, jobs: list[Job]) -> list[list
                     images[task] = task.read()
             label_together(images)
             images.clear()
+
+    for job in jobs:
+        if job.is_video and errors.keys().isdisjoint([job, *tasks[job]]):
+            with attempt(job):
+                finish_video(tasks[job], worker)
 
     def entries(job: Job) -> list[Entry]:
         failure = [Entry(Outcome(job.image, errors[job]))] if job in errors else []

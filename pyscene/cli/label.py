@@ -3,14 +3,17 @@
 import os
 import sys
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 from typer import Argument, Exit, FileBinaryRead, Option
 
 from pyscene.batch import Format, label_files
+from pyscene.catalog import BUNDLED
 from pyscene.cli.options import Device, Model
 from pyscene.cli.terminal import complain, err, say
 from pyscene.data.names import plural
@@ -23,7 +26,7 @@ def label(
         list[str],
         Argument(
             metavar="INPUT...",
-            help="Images, or folders of them. - takes their paths from standard input, one a line.",
+            help="Images, videos or folders. - takes their paths from standard input, one a line.",
         ),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where results go.")],
@@ -35,10 +38,19 @@ def label(
         ),
     ] = None,
     overlay: Annotated[
-        bool, Option("--overlay", help="Also write NAME.overlay.jpg, with a legend.")
+        bool, Option("--overlay", help="Also write NAME.overlay.jpg or .mp4, with a legend.")
     ] = False,
+    objects: Annotated[
+        bool, Option("--objects", help="Also write objects.csv, with a row for each region.")
+    ] = False,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Also write NAME.confidence.png, where 255 is certain.")
+    ] = False,
+    min_area: Annotated[
+        int, Option(metavar="PIXELS", min=0, help="Smaller regions join their largest neighbour.")
+    ] = 0,
     kind: Annotated[
-        Format, Option("--format", help="Palette masks, or files to correct in another tool.")
+        Format, Option("--format", help="Palette masks, or the files of another tool.")
     ] = "png",
     device: Device = None,
     scheduler: Annotated[
@@ -53,11 +65,15 @@ def label(
         only=_listed(only) if only else None,
         format=kind,
         overlay=overlay,
+        objects=objects,
+        confidence=confidence,
+        min_area=min_area,
         device=device,
         scheduler=scheduler,
         progress=err,
     )
     done = reused = failed = 0
+    unfamiliar: Counter[Path] = Counter()
     try:
         with closing(outcomes):
             for outcome in outcomes:
@@ -66,6 +82,8 @@ def label(
                 failed += bool(outcome.error)
                 done += bool(outcome.output)
                 reused += outcome.reused
+                if outcome.familiar is False:
+                    unfamiliar[outcome.image] += 1
     except KeyboardInterrupt:
         say("Interrupted. The same command does what is missing.")
         raise Exit(130) from None
@@ -77,10 +95,23 @@ def label(
             + f" ({reused:,} already done)" * bool(reused)
             + (f"; {failed:,} failed." if failed else ".")
         )
+    if unfamiliar:
+        _warn_of(unfamiliar, model)
     if done and kind == "cvat" and (latest := output / cvat.LATEST).exists():
         say(f"{cvat.NAME} holds earlier images too. For a task of only these, upload {latest}.")
     if failed:
         raise Exit(1)
+
+
+def _warn_of(unfamiliar: Counter[Path], model: str) -> None:
+    count, names = unfamiliar.total(), [str(path) for path in islice(unfamiliar, 3)]
+    say(
+        f"{plural(count, 'image')} {'is' if count == 1 else 'are'} unfamiliar to the model, so the "
+        f"labels may be wrong: {', '.join(names)}{', …' * (len(unfamiliar) > 3)} "
+        "(see `familiar` in images.csv)."
+    )
+    if model in BUNDLED:
+        say("The bundled models are for outdoor photos. `pyscene fit` makes one for other images.")
 
 
 def _paths(inputs: list[str]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,21 @@ from pyscene.files import StrPath
 
 
 def write_mask(
-    path: StrPath, labels: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
+    path: StrPath,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    colors: Sequence[Color],
+    *,
+    drawn: bool = False,
 ) -> None:
     """Write H×W labels as a palette PNG, or a 16-bit one above 255 classes.
 
     Unlabelled pixels take the highest value, 255 or 65,535. An existing file is replaced only if
-    it is such a mask and is unchanged, so never a photo or a mask that somebody drew.
+    it is such a mask and is unchanged, so never a photo or a mask that somebody drew. One that
+    is `drawn` is a person's work, which only another drawn mask replaces.
     """
-    with replacing_raster(Path(path), png.inspect) as temporary:
-        save_mask(temporary, labels, classes, colors)
+    with replacing_raster(Path(path), partial(png.inspect, drawn=drawn)) as temporary:
+        save_mask(temporary, labels, classes, colors, **({"drawn": True} if drawn else {}))
 
 
 def save_mask(
@@ -37,10 +44,16 @@ def save_mask(
     mask = Image.fromarray(ids)
     if ids.dtype == np.uint8:
         mask.putpalette(np.asarray(colors, np.uint8).tobytes().ljust(768, b"\xff"))
-    metadata = {**class_table(classes, colors), "labels": fingerprint(ids), **more}
-    info = PngInfo()
-    info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
-    mask.save(path, "PNG", pnginfo=info, compress_level=3)
+    _save(path, mask, {**class_table(classes, colors), "labels": fingerprint(ids), **more}, 3)
+
+
+def confidence_bytes(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """From 1 to 255 for certain, and 0 where the image has no data."""
+    return (confidence * 255 + 0.5).clip(1, 255).astype(np.uint8) * (labels >= 0)
+
+
+def save_confidence(path: Path, values: np.ndarray, record: dict[str, Any]) -> None:
+    _save(path, Image.fromarray(values), {"labels": fingerprint(values), "record": record}, 1)
 
 
 def id_type(classes: Sequence[str]) -> np.dtype[Any]:
@@ -49,3 +62,9 @@ def id_type(classes: Sequence[str]) -> np.dtype[Any]:
 
 def class_table(classes: Sequence[str], colors: Sequence[Color]) -> dict[str, Any]:
     return {"classes": list(classes), "colors": np.asarray(colors, np.uint8).tolist()}
+
+
+def _save(path: Path, picture: Image.Image, metadata: dict[str, Any], level: int) -> None:
+    info = PngInfo()
+    info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
+    picture.save(path, "PNG", pnginfo=info, compress_level=level)

@@ -18,11 +18,15 @@ def read_record(path: Path, inspect: Inspect) -> Record:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return {}
     if not path.is_file() or (record := inspect(path)) is None:
-        raise InputError(
-            f"{path}: is kept, because pyscene did not write it or it was changed since; "
-            "move it, or choose another output"
-        )
+        raise kept(path)
     return record
+
+
+def kept(path: Path) -> InputError:
+    return InputError(
+        f"{path}: is kept, because pyscene did not write it or it was changed since; "
+        "move it, or choose another output"
+    )
 
 
 @contextmanager

@@ -11,15 +11,17 @@ from pyscene.data.masks.pixels import METADATA_KEY
 from pyscene.export.overwrite import Record
 
 
-def inspect(path: Path) -> Record | None:
+def inspect(path: Path, drawn: bool = False) -> Record | None:
     with path.open("rb") as stream:
         try:
             mask = PngImageFile(stream)
             check_size(*mask.size, str(path))
             metadata = json.loads(mask.info[METADATA_KEY])
+            if metadata.get("drawn") and not drawn:
+                return None
             is_untouched = metadata["labels"] == fingerprint(np.asarray(mask))
             return metadata.get("record", {}) if is_untouched else None
-        except (KeyError, OSError, SyntaxError, TypeError, ValueError):
+        except (AttributeError, KeyError, OSError, SyntaxError, TypeError, ValueError):
             return None
 
 

@@ -1,48 +1,57 @@
-"""A tiled TIFF mask with its image's georeference, written a strip at a time."""
+"""A tiled TIFF of one band with its image's georeference, written a strip at a time."""
 
 import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pyscene.checksums import append_checksum, file_has_checksum
 from pyscene.data.colors import Color
 from pyscene.data.masks.pixels import METADATA_KEY
-from pyscene.data.rasters import Raster, open_tiff, strips
+from pyscene.data.rasters import strips
+from pyscene.data.tiffs import open_tiff
 from pyscene.export.mask import class_table, id_type
 from pyscene.export.overwrite import Record
 
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
-_LAYOUT = {"count": 1, "tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
+_LAYOUT: dict[str, Any] = {"count": 1, "tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
 
 
-def save(
+@contextmanager
+def writer(
     path: Path,
-    image: Raster,
-    parts: Iterable[tuple[int, np.ndarray]],
-    classes: Sequence[str],
-    colors: Sequence[Color],
+    shape: tuple[int, int],
+    georeference: dict[str, Any],
     record: Callable[[], Record],
-) -> None:
-    """`parts` are each strip's top row and labels, in order. `record` is called after them."""
-    (height, width), dtype = image.shape, id_type(classes)
-    profile = {"height": height, "width": width, "dtype": dtype, "nodata": np.iinfo(dtype).max}
-    written = hashlib.sha256()
+    classes: Sequence[str] = (),
+    colors: Sequence[Color] = (),
+) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yield a function of a strip's top row and values, in order. `record` is called after them.
+
+    With `classes` it is a mask, whose highest value is nodata. Without, it holds bytes and 0 is.
+    """
+    (height, width), dtype, written = shape, id_type(classes), hashlib.sha256()
+    profile = {"height": height, "width": width, "dtype": dtype, **_LAYOUT, **georeference}
+    profile |= {"nodata": np.iinfo(dtype).max} if classes else {"nodata": 0, "zlevel": 1}
+
+    def write(top: int, values: np.ndarray) -> None:
+        values = values.astype(dtype, order="C")
+        file.write(values, 1, window=((top, top + len(values)), (0, width)))
+        written.update(values.data)
+
     with suppress(OSError):  # GDAL does not say why a write failed, nor always that it did
-        with open_tiff(path, "w", **profile, **_LAYOUT, **image.georeference) as mask:
-            if dtype == np.uint8:
-                mask.write_colormap(1, dict(enumerate(colors)))
-            for top, labels in parts:
-                ids = labels.astype(dtype, order="C")
-                mask.write(ids, 1, window=((top, top + len(ids)), (0, width)))
-                written.update(ids.data)
-            metadata = {**class_table(classes, colors), "record": record()}
-            mask.update_tags(**{_DESCRIPTION: json.dumps({METADATA_KEY: metadata})})
-        if _hash_of_labels(path) == written.digest() and _record_in(path) == metadata["record"]:
+        with open_tiff(path, "w", **profile) as file:
+            if classes and dtype == np.uint8:
+                file.write_colormap(1, dict(enumerate(colors)))
+            yield write
+            metadata = {**(class_table(classes, colors) if classes else {}), "record": record()}
+            file.update_tags(**{_DESCRIPTION: json.dumps({METADATA_KEY: metadata})})
+        if _hash_of_values(path) == written.digest() and _record_in(path) == metadata["record"]:
             append_checksum(path)
             return
     raise OSError(errno.EIO, "could not be written in full; is the disk full?")
@@ -60,14 +69,14 @@ def read(path: Path, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _record_in(path: Path) -> Record | None:
-    with open_tiff(path) as mask:
-        description = mask.tags().get(_DESCRIPTION)
+    with open_tiff(path) as file:
+        description = file.tags().get(_DESCRIPTION)
     return description and json.loads(description)[METADATA_KEY]["record"]
 
 
-def _hash_of_labels(path: Path) -> bytes:
+def _hash_of_values(path: Path) -> bytes:
     digest = hashlib.sha256()
-    with open_tiff(path) as mask:
-        for rows in strips(mask.height):
-            digest.update(mask.read(1, window=(rows, (0, mask.width))).data)
+    with open_tiff(path) as file:
+        for rows in strips(file.height):
+            digest.update(file.read(1, window=(rows, (0, file.width))).data)
     return digest.digest()

@@ -40,7 +40,7 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    cluster.wait_for_workers(2)
+    cluster.wait_for_workers(2, timeout=120)
     return cluster
 
 
@@ -113,22 +113,6 @@ def test_a_run_that_is_left_resumes(client, frames, model, clean, tmp_path):
     assert contents(tmp_path) == clean
 
 
-def test_a_killed_worker(client, frames, model, clean, tmp_path):
-    (marker := tmp_path / "alive").touch()
-    die_on(client, tmp_path / "out/day1/25.png", marker)
-    assert errors(label(frames, tmp_path / "out", model, scheduler=client)) == []
-    assert not marker.exists()
-    assert contents(tmp_path / "out") == clean
-
-
-def test_an_image_that_kills_every_worker_is_named(client, frames, model, tmp_path):
-    die_on(client, tmp_path / "00.png")
-    outcomes = label(sorted(frames.rglob("0*.jpg")), tmp_path, model, scheduler=client)
-    assert errors(outcomes) == [f"{frames}/day0/00.jpg: each worker that took it died"]
-    masks = [f"{index:02}.png" for index in range(1, 10)]
-    assert list(contents(tmp_path)) == [*masks, "classes.csv", "images.csv"]
-
-
 @pytest.mark.parametrize("difference", ["other code", "an older release"])
 def test_a_worker_with_another_pyscene_is_refused(client, frames, model, tmp_path, difference):
     def change():
@@ -150,6 +134,22 @@ def test_a_worker_with_another_pyscene_is_refused(client, frames, model, tmp_pat
         assert contents(tmp_path) == {}
     finally:
         client.run(restore)
+
+
+def test_a_killed_worker(client, frames, model, clean, tmp_path):
+    (marker := tmp_path / "alive").touch()
+    die_on(client, tmp_path / "out/day1/25.png", marker)
+    assert errors(label(frames, tmp_path / "out", model, scheduler=client)) == []
+    assert not marker.exists()
+    assert contents(tmp_path / "out") == clean
+
+
+def test_an_image_that_kills_every_worker_is_named(client, frames, model, tmp_path):
+    die_on(client, tmp_path / "00.png")
+    outcomes = label(sorted(frames.rglob("0*.jpg")), tmp_path, model, scheduler=client)
+    assert errors(outcomes) == [f"{frames}/day0/00.jpg: each worker that took it died"]
+    masks = [f"{index:02}.png" for index in range(1, 10)]
+    assert list(contents(tmp_path)) == [*masks, "classes.csv", "images.csv"]
 
 
 def test_the_scheduler_needs_no_pyscene(frames, model, clean, tmp_path):

@@ -13,13 +13,13 @@ from PIL.PngImagePlugin import PngInfo
 from rich.console import Console
 
 import pyscene
-from pyscene.batch import label_files, local, progress, tasks, worker
+from pyscene.batch import label_files, local, pages, progress, tasks, worker
 from pyscene.data.tables import as_table
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import bands, photo, write
 from tests.scenes import QUICK, landscapes
 
-FORMATS = ["png", "labelme", "coco", "cvat"]
+FORMATS = ["png", "labelme", "coco", "cvat", "yolo", "geojson"]
 
 
 @pytest.fixture
@@ -167,10 +167,10 @@ def test_results_among_the_photos_are_not_labelled_again(tmp_path, model, inside
 
 
 def test_a_failed_image_has_a_row_that_says_why(photos, out, model, monkeypatch):
-    def count_pixels(stream, name, original=tasks.count_pixels):
+    def count_pixels(stream, name, original=pages.count_pixels):
         return [][0] if name.endswith("b.png") else original(stream, name)
 
-    monkeypatch.setattr(tasks, "count_pixels", count_pixels)
+    monkeypatch.setattr(pages, "count_pixels", count_pixels)
     write(photos, {"cut.jpg": (photos / "a.jpg").read_bytes()[:-200]})
     label([photos, photos / "absent.jpg"], out, model)
     table = {os.path.relpath(row["image"], photos): row for row in rows(out / "images.csv")}

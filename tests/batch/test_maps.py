@@ -1,5 +1,6 @@
 """Georeferenced and very large TIFFs."""
 
+import dataclasses
 import os
 import signal
 
@@ -11,10 +12,11 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 
 import pyscene
-from pyscene.batch import tasks, worker
+from pyscene.batch import pages, tasks, worker
 from pyscene.data import rasters
 from tests.batch.runs import contents, errors, label, made, rows, suffer
 from tests.data.make import write_map
+from tests.export.fixed import fixed_model
 from tests.scenes import LANDSCAPE, QUICK, landscapes
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -79,7 +81,7 @@ def test_which_tiffs_get_a_tiff_mask(tmp_path, fixed_file, model_file, monkeypat
     def masks(model, output):
         return [outcome.output.name for outcome in label(tmp_path / "in", tmp_path / output, model)]
 
-    monkeypatch.setattr(tasks, "LARGE", 100 * 100)
+    monkeypatch.setattr(pages, "LARGE", 100 * 100)
     write_map(tmp_path / "in/geo.tif", MOSAIC[:64, :64])
     tifffile.imwrite(tmp_path / "in/large.tiff", MOSAIC[:128, :128])
     tifffile.imwrite(tmp_path / "in/small.tif", MOSAIC[:64, :64])
@@ -197,7 +199,7 @@ def test_a_mask_appears_whole_or_not_at_all(tmp_path, fixed_file, accident):
 @pytest.mark.parametrize(
     "case", ["alpha after a fourth band", "float alpha", "alpha and nodata", "nan"]
 )
-def test_every_format_leaves_out_what_has_no_data(tmp_path, model_file, kind, case):
+def test_every_format_leaves_out_what_has_no_data(tmp_path, kind, case):
     alpha = np.full((64, 303), 255, np.uint8)
     alpha[40:, 100:] = 0
     extra = [MOSAIC[:64, :, 1]] * ("fourth" in case)
@@ -210,8 +212,41 @@ def test_every_format_leaves_out_what_has_no_data(tmp_path, model_file, kind, ca
         path = write_map(images / "a.tif", pixels, nodata=1 if "nodata" in case else None)
         with rasterio.open(path, "r+") as image:
             image.colorinterp = [*image.colorinterp[:-1], rasterio.enums.ColorInterp.alpha]
-    (outcome,) = label(images, tmp_path / "out", model_file, format=kind, overlay=True)
+    model = fixed_model(lambda image: (image[..., 2] < 150).astype(int), ["sky", "ground"])
+    (outcome,) = label(images, tmp_path / "out", model, format=kind, overlay=True)
     data = pyscene.open_dataset(tmp_path / "out", images=images, undrawn="unlabelled")
     labels = data[0].labels
     assert (outcome.error, (labels[alpha == 0] < 0).all()) == (None, True)
     assert outcome.shares["sky"] == pytest.approx((labels[alpha > 0] == 0).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [0, 1.0])
+def test_a_model_of_bands_gets_their_own_values_and_names_other_files(tmp_path, scale):
+    def with_bands(image):
+        return np.dstack([image // 8, image[..., :2]]) * np.uint16(20) + 1
+
+    pairs = [(with_bands(image), labels) for image, labels in landscapes(4)]
+    model = pyscene.fit(
+        pairs, classes=LANDSCAPE, scale=scale, device="cpu", **QUICK | {"epochs": 1}
+    )
+    (bands := with_bands(MOSAIC[:300]))[200:, 100:] = 0
+    write_map(tmp_path / "in/a.tif", bands, nodata=0)
+    tifffile.imwrite(tmp_path / "in/b.tif", bands, planarconfig="contig", photometric="minisblack")
+    write_map(tmp_path / "in/c.tif", bands[..., :4])
+    Image.fromarray(MOSAIC[:64]).save(tmp_path / "in/d.png")
+    a, b, c, d = label(tmp_path / "in", tmp_path / "out", model, overlay=True)
+    for good in (a, b):
+        expected = model.label(good.image).labels.astype(np.uint8)
+        np.testing.assert_array_equal(Image.open(good.output), expected)
+    assert (a.error, b.error) == (None, None)
+    assert c.error.startswith(f"{c.image} has 4 bands")
+    assert d.error.startswith(f"{d.image} has 3 bands")
+
+
+def test_an_older_model_takes_the_first_three_bands_by_strips_too(tmp_path, fixed_file):
+    state = pyscene.load(fixed_file, "cpu").state
+    scaling = dataclasses.replace(state.scaling, count=0, first_three=True)
+    model = pyscene.Model(dataclasses.replace(state, scaling=scaling), "cpu")
+    bands = np.dstack([MOSAIC[:300], MOSAIC[:300, :, :2]]) * np.uint16(16)
+    (outcome,) = label(write_map(tmp_path / "a.tif", bands), tmp_path / "out", model)
+    np.testing.assert_array_equal(Image.open(outcome.output), model.label(MOSAIC[:300]).labels)

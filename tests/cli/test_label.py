@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 import pyscene
-from tests.batch.runs import contents
+from tests.batch.runs import contents, rows
 from tests.data.make import named, photo, write
+from tests.export.fixed import fixed_model
 from tests.scenes import landscapes
 
 
@@ -61,7 +62,10 @@ def test_an_input_is_never_overwritten(run, tmp_path, model_file, output):
 
 @pytest.mark.parametrize(
     ("kind", "path"),
-    [("png", "out"), ("cvat", "out/cvat.zip"), ("coco", "out"), ("labelme", "out")],
+    [
+        ("cvat", "out/cvat.zip"),
+        *((kind, "out") for kind in ("png", "coco", "labelme", "yolo", "geojson")),
+    ],
 )
 def test_each_format_reads_back_as_the_model_labelled(run, export, model_file, kind, path):
     images = export / "images/val"
@@ -133,12 +137,39 @@ def test_a_second_folder_with_the_same_names_is_refused(run, tmp_path, model_fil
 
 
 def test_labelling_pngs_needs_no_optional_library(tmp_path, model_file):
-    code = "import sys; sys.modules.update(rasterio=None)\n"
+    code = "import sys; sys.modules.update(pycocotools=None, rasterio=None)\n"
     code += "import pyscene.cli; pyscene.cli.main()"
     write(tmp_path, {"in/a.png": None})
     arguments = "label", tmp_path / "in", "-o", tmp_path / "out", "-m", model_file, "--overlay"
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
     assert listing(tmp_path / "out") == ["a.overlay.jpg", "a.png"]
+
+
+@pytest.mark.parametrize("name", ["outdoor", "mine"])
+def test_unfamiliar_images_are_counted_and_a_few_are_named(run, tmp_path, monkeypatch, name):
+    def label(images):
+        results = model_label(images)
+        for image, result in zip(images, results, strict=True):
+            result.familiar = len(image) == 24
+        return results
+
+    model = fixed_model(lambda image: np.zeros(image.shape[:2], int), ["sky"])
+    model_label, model.label = model.label, label
+    monkeypatch.setattr(pyscene, "load", lambda *_: model)
+    write(tmp_path, {f"in/{number}.png": photo(0, 24 + number) for number in range(5)})
+    for _ in ("labelled", "reused"):
+        result = run(
+            "label", "in", "-o", "out", "-m", name, "--objects", "--confidence", "--min-area=9"
+        )
+        assert (result.status, "4 images are unfamiliar" in result.err) == (0, True)
+        assert "in/1.png, in/2.png, in/3.png, …" in result.err
+        assert ("for outdoor photos" in result.err) == (name == "outdoor")
+        assert [row["familiar"] for row in rows(tmp_path / "out/images.csv")][:2] == [
+            "True",
+            "False",
+        ]
+    assert [row["area"] for row in rows(tmp_path / "out/objects.csv")][0] == str(24 * 36)
+    assert (tmp_path / "out/0.confidence.png").exists()
 
 
 def test_a_scheduler_without_dask_gets_a_message(run, tmp_path, monkeypatch):

@@ -106,6 +106,6 @@ def test_another_machines_temporaries_stay_until_they_are_stale(tmp_path, monkey
 
 
 def test_reading_data_and_asking_for_help_import_nothing_slow():
-    slow = {"torch", "scipy", "matplotlib", "rasterio", "distributed"}
+    slow = {"torch", "scipy", "matplotlib", "rasterio", "pycocotools", "av", "distributed"}
     code = f"import sys, pyscene.cli; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from pyscene.batch import label_files
-from pyscene.data import fingerprint, palette, read_image
+from pyscene.data import fingerprint, palette, read_bands
 from pyscene.errors import InputError
+from pyscene.model.scaling import BandScaling
 from tests.data.make import photo, write
 
 
@@ -19,9 +20,11 @@ def fixed_model(find_labels, classes, colors=None):
     return SimpleNamespace(
         classes=tuple(classes),
         colors=colors or palette(len(classes)),
-        digest=repr(classes),
+        digest=repr(tuple(classes)),
         device=SimpleNamespace(type="cpu"),
         tiled=False,
+        bands=(),
+        state=SimpleNamespace(scaling=BandScaling()),
         label=lambda images: list(map(result, images)),
     )
 
@@ -32,7 +35,7 @@ def label_as(root, labels, classes, colors=None, **options):
         f"{name}.jpg": photo(seed, *ids.shape) for seed, (name, ids) in enumerate(labels.items())
     }
     write(root / "photos", photos)
-    known = {fingerprint(read_image(root / f"photos/{n}.jpg")): ids for n, ids in labels.items()}
+    known = {fingerprint(read_bands(root / f"photos/{n}.jpg")): ids for n, ids in labels.items()}
     model = fixed_model(lambda image: known[fingerprint(image)], classes, colors)
     outcomes = list(label_files(root / "photos", root / "out", model, **options))
     if errors := [outcome.error for outcome in outcomes if outcome.error]:

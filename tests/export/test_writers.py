@@ -1,7 +1,6 @@
 import json
 import shutil
 import zipfile
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from skimage import measure
 
-from pyscene.batch import Format
 from pyscene.data import open_dataset, palette
 from pyscene.errors import InputError
 from tests.data.make import BLACK, RED, bands, named, write
@@ -33,7 +31,7 @@ def export(root, kind, classes, colors, names=NAMES):
     return {name: np.array(classes)[ids] for name, ids in labels.items()}
 
 
-@pytest.mark.parametrize("kind", get_args(Format))
+@pytest.mark.parametrize("kind", ["png", "cvat", "coco", "labelme"])
 @pytest.mark.parametrize("class_set", CLASS_SETS)
 def test_what_we_write_we_read_back(tmp_path, kind, class_set):
     classes, colors = CLASS_SETS[class_set]

@@ -1,0 +1,46 @@
+"""A GeoJSON file for each image, with a feature for each connected region."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyscene.export import checked_json
+from pyscene.export.coordinates import Coordinates
+from pyscene.export.outlines import subdivide, trace
+from pyscene.export.overwrite import Record
+from pyscene.export.regions import Regions
+
+_LONGEST_SIDE = 64  # pixels; a straight side on a map is a curve in longitude and latitude
+
+
+def save(
+    path: Path,
+    regions: Regions,
+    objects: list[dict[str, Any]],
+    coordinates: Coordinates,
+    record: Record,
+) -> None:
+    """`objects` are the regions' measurements. Parts that meet at a corner form a MultiPolygon."""
+    polygons = trace(regions, 4)
+    rings = [ring for parts in polygons for polygon in parts for ring in polygon]
+    if coordinates.georeference and rings:
+        rings = [subdivide(ring, _LONGEST_SIDE) for ring in rings]
+        points = coordinates.to_lon_lat(np.concatenate(rings)).round(10)
+        rings = np.split(points, np.cumsum([len(ring) for ring in rings[:-1]], dtype=int))
+    placed, features = iter(rings), []
+    for parts, figures in zip(polygons, objects, strict=True):
+        shape = [[_wound(next(placed), ring is part[0]) for ring in part] for part in parts]
+        geometry: dict[str, Any] = {"type": "MultiPolygon", "coordinates": shape}
+        if len(shape) == 1:
+            geometry = {"type": "Polygon", "coordinates": shape[0]}
+        properties = {name: figures[name] for name in ("class", "area")}
+        properties["confidence"] = round(figures["confidence"], 4)
+        features.append({"type": "Feature", "properties": properties, "geometry": geometry})
+    checked_json.save(path, {"type": "FeatureCollection", "features": features}, record)
+
+
+def _wound(ring: np.ndarray, is_outer: bool) -> list[list[float]]:
+    """RFC 7946 has outer rings run anticlockwise, and holes clockwise."""
+    x, y = (ring - ring[0]).T
+    return ring[:: 1 if (x[:-1] @ y[1:] > x[1:] @ y[:-1]) == is_outer else -1].tolist()
