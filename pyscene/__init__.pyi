@@ -7,6 +7,7 @@ from .data import open_dataset as open_dataset
 from .errors import InputError as InputError
 from .evaluation import Scores as Scores
 from .evaluation import evaluate as evaluate
+from .evaluation import evaluate_masks as evaluate_masks
 from .inference import Explanation as Explanation
 from .inference import Features as Features
 from .inference import Model as Model

@@ -34,6 +34,7 @@ def tiny(tmp_path_factory):
         "views": 1,
         "metric_steps": 30,
         "epochs": 10,
+        "decoder_steps": 0,
         "progress": False,
     }
 

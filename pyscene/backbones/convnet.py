@@ -117,16 +117,19 @@ class Layer(nn.Module):
         stride: int = 1,
         pool: bool = False,
         levels: int = 1,
+        padding: int = 0,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, size, stride, bias=False)
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, padding, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
         coarser = [nn.BatchNorm2d(outputs) for _ in range(1, levels)]
         self.coarser_norms = nn.ModuleList(coarser) if coarser else None
         self.pool = pool
 
     def forward(self, maps: Tensor, level: int = 0, stride: int | None = None) -> Tensor:
-        maps = F.conv2d(maps, self.conv.weight, self.conv.bias, stride or self.conv.stride)
+        maps = F.conv2d(
+            maps, self.conv.weight, self.conv.bias, stride or self.conv.stride, self.conv.padding
+        )
         norm = self.coarser_norms[level - 1] if level and self.coarser_norms else self.norm
         # Pooling first leaves the normalisation and the ReLU a quarter of the values.
         return norm(F.max_pool2d(maps, 2) if self.pool else maps).relu_()

@@ -26,7 +26,14 @@ Copy = Annotated[
 
 @options.reads_data
 def fit(
-    path: options.Data,
+    paths: Annotated[
+        list[Path],
+        Argument(
+            metavar="DATA...",
+            help="Folders or zips of labelled images. Classes are joined by name, and for the same "
+            "image the later mask wins.",
+        ),
+    ],
     reading: options.Reading,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     preset: Annotated[str, Option(metavar="P", help=PRESETS)] = "dinov2",
@@ -58,7 +65,7 @@ def fit(
         arguments["bands"] = [int(band) if band.isdecimal() else band for band in names]
     if scale is not None:
         arguments["scale"] = scale
-    data = open_for("train", path, **reading)
+    data = open_for("train", paths, **reading)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
         say(f"Resuming from {checkpoint}.")

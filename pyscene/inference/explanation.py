@@ -17,7 +17,6 @@ from pyscene.errors import InputError
 from pyscene.inference.inputs import extract
 from pyscene.inference.probability_map import HALO, ProbabilityMap, Strip
 from pyscene.model import Segmenter
-from pyscene.model.bilateral import bilateral_upsample
 from pyscene.model.memory import PLACE_RANGE
 from pyscene.model.resize import centres
 from pyscene.model.segmenter import float32_inference
@@ -154,13 +153,10 @@ def _cells_behind(beliefs: ProbabilityMap, row: int, column: int) -> Cells:
         range(max(int(at) - HALO, 0), min(int(at) + HALO + 1, grid.cells))
         for at, grid in ((y, beliefs.down), (x, beliefs.across))
     )
-    guide = Strip.stack(list(beliefs.strips)).cut(rows.start, rows.stop).guide
-    if guide is not None:
-        side = guide.shape[1] // len(rows)
-        guide = guide[..., columns.start * side : columns.stop * side].cpu()
-    cells = list(product(rows, columns))
-    impulses = torch.eye(len(cells)).view(-1, len(rows), len(columns))
-    fine = bilateral_upsample(impulses, guide, beliefs.segmenter.settings)
+    near = Strip.stack(list(beliefs.strips)).cut(rows.start, rows.stop)
+    guide, cells = near.cut(columns.start, columns.stop, axis=2).guide, list(product(rows, columns))
+    impulses = torch.eye(len(cells), device=guide.device).view(1, -1, len(rows), len(columns))
+    fine = beliefs.segmenter.upsample(impulses, guide[None])[0].cpu()
     point = torch.tensor([(x - columns.start) / len(columns), (y - rows.start) / len(rows)])
     shares = F.grid_sample(
         fine[None], (2 * point - 1).view(1, 1, 1, 2), padding_mode="border", align_corners=False
@@ -175,7 +171,7 @@ def _voters(beliefs: ProbabilityMap, tile: Tensor, cells: Cells) -> list[tuple[i
     rows, columns = torch.tensor(list(cells), device=segmenter.device).T
     with float32_inference(segmenter.device):
         features = extract(segmenter.backbone, tile[None], [beliefs.maps])
-        _, embeddings, descriptors, _ = segmenter.encode(tile[None], features)
+        _, embeddings, descriptors, *_ = segmenter.encode(tile[None], features)
         heights = centres(embeddings.shape[2], segmenter.device)[rows]
         queries = embeddings[0, :, rows, columns].T
         keys, weights = bank.voters(queries, heights, bank.retrieve(descriptors)[0])

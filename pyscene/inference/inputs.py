@@ -11,9 +11,7 @@ from torch import Tensor
 
 from pyscene.backbones import Backbone
 from pyscene.data import Dataset, Sample, fingerprint
-from pyscene.data.dataset import Entry
 from pyscene.data.images import band_names, read_bands
-from pyscene.data.tree import File
 from pyscene.errors import InputError
 from pyscene.model.scaling import BandScaling
 from pyscene.ops.arrays import as_tensor, is_cupy, like
@@ -111,12 +109,8 @@ def unwrap_features(data: Any) -> tuple[Any, dict[str, FeatureMaps]]:
 def check_bands(data: Dataset, scaling: BandScaling) -> None:
     """Refuse files whose bands are named, and are not those of the model."""
     for entry in data.entries:
-        if scaling.names and (names := names_in(entry)):
+        if scaling.names and (names := entry.band_names):
             scaling.check(len(names), names, str(entry.image))
-
-
-def names_in(entry: Entry) -> tuple[str, ...]:
-    return band_names(entry.image) if isinstance(entry.image, File) else ()
 
 
 def _read(image: Any) -> tuple[np.ndarray, tuple[str, ...]]:

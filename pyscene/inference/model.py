@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -73,7 +73,8 @@ class Model:
     @property
     def weights(self) -> int:
         """How many trained weights there are."""
-        return sum(parameter.numel() for parameter in self.state.heads.parameters())
+        parts = filter(None, (self.state.heads, self.state.decoder))
+        return sum(parameter.numel() for part in parts for parameter in part.parameters())
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -125,7 +126,7 @@ class Model:
         shape: tuple[int, int],
         *,
         shift: tuple[int, int] = (0, 0),
-    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    ) -> Generator[tuple[int, np.ndarray, np.ndarray], None, bool | None]:
         """Label an image that is too large to hold, with a fixed-scale model.
 
         Args:
@@ -136,7 +137,7 @@ class Model:
 
         Yields:
             The top row, the labels and the confidence of each strip, from the top down. Together
-            they are what ``label`` gives.
+            they are what ``label`` gives. The generator returns ``Result.familiar``.
 
         Example:
             >>> import pyscene, skimage.data
@@ -152,9 +153,9 @@ class Model:
         beliefs.strips = strategy.strips(beliefs)
         for window in beliefs.windows("fused"):
             labels, confidence = (part.cpu().numpy() for part in window.decide())
-            beliefs.exemplars.clear()
             yield top, labels, confidence
             top += len(labels)
+        return beliefs.is_familiar()
 
     def features(self, image: Any) -> Features:
         """Run the backbone on an image now, and keep what it gives.
@@ -179,15 +180,16 @@ class Model:
         """Copy the model into a ``torch.nn.Module``, for use inside your own torch code.
 
         Returns:
-            A module on the model's device. It takes a B×C×H×W batch, and gives the ``local``,
-            ``global_`` and ``fused`` beliefs as B×classes×rows×columns probabilities. A fixed-scale
-            model takes each image as one tile.
+            A module on the model's device. It takes a B×C×H×W batch. It gives B×classes×H×W
+            probabilities, and the ``local``, ``global_`` and ``fused`` beliefs of each cell. A
+            fixed-scale model takes each image as one tile.
 
         Example:
             >>> import pyscene, torch
             >>> segmenter = pyscene.load("outdoor", "cpu").segmenter()
-            >>> segmenter(torch.rand(2, 3, 256, 320)).fused.shape
-            torch.Size([2, 33, 32, 40])
+            >>> probabilities, beliefs = segmenter(torch.rand(2, 3, 256, 320))
+            >>> probabilities.shape, beliefs.local.shape
+            (torch.Size([2, 33, 256, 320]), torch.Size([2, 33, 32, 40]))
         """
         return copy.deepcopy(self._segmenter(), {id(self.state): self.state})
 

@@ -1,8 +1,7 @@
-"""An image's beliefs on its grid of cells, and their upsampling a strip of rows at a time."""
+"""An image's beliefs on its grid of cells, and their decoding a strip of rows at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -11,40 +10,37 @@ from torch import Tensor
 from pyscene.inference.inputs import FeatureMaps
 from pyscene.inference.tiling import TileGrid, padded
 from pyscene.model import Segmenter
-from pyscene.model.bilateral import bilateral_upsample
 from pyscene.model.resize import resize_image
+from pyscene.model.segmenter import float32_inference
 from pyscene.ops.upsampling import upsample, upsample_argmax
 
-HALO = 2
-"""Rows of cells beyond a strip that bear on its pixels."""
+HALO, DECODER_HALO = 2, 5
+"""Cells beyond a piece that bear on its pixels."""
+DECODER_COLUMNS = 128
+"""The most that are decoded at once, so that a wide strip's activations stay small."""
 
 
 class Strip(NamedTuple):
-    """Whole rows of cells. Beliefs are classes×rows×columns."""
+    """Whole rows of cells: the first fields of ``Beliefs``, and the guide's pixels under them."""
 
     local: Tensor
     global_: Tensor
     fused: Tensor
-    guide: Tensor | None
-    """The image's pixels under them, at the size to which the beliefs are upsampled."""
+    context: Tensor
+    guide: Tensor
 
-    @property
-    def rows(self) -> int:
-        return self.fused.shape[1]
-
-    def cut(self, start: int, stop: int) -> "Strip":
-        def rows(part: Tensor) -> Tensor:
-            side = part.shape[1] // self.rows
-            return part[:, max(start, 0) * side : stop * side]
-
-        return Strip._make(None if part is None else rows(part) for part in self)
+    def cut(self, start: int, stop: int, axis: int = 1) -> "Strip":
+        """Some of its rows of cells, or with ``axis=2`` of its columns."""
+        cells = self.fused.shape[axis]
+        start, stop = max(start, 0), min(stop, cells)
+        sides = (part.shape[axis] // cells for part in self)
+        return Strip._make(
+            p.narrow(axis, start * s, (stop - start) * s) for p, s in zip(self, sides, strict=True)
+        )
 
     @staticmethod
     def stack(strips: list["Strip"]) -> "Strip":
-        if len(strips) == 1:
-            return strips[0]
-        parts = zip(*strips, strict=True)
-        return Strip._make(None if part[0] is None else torch.cat(part, dim=1) for part in parts)
+        return Strip._make(concatenated(parts, 1) for parts in zip(*strips, strict=True))
 
 
 class Window(NamedTuple):
@@ -63,6 +59,13 @@ class Window(NamedTuple):
         return labels[self.crop].contiguous(), confidence[self.crop].contiguous()
 
 
+class TileSummary(NamedTuple):
+    exemplars: Tensor
+    descriptor: Tensor
+    embeddings: Tensor
+    """Of a few cells."""
+
+
 @dataclass
 class ProbabilityMap:
     segmenter: Segmenter
@@ -72,8 +75,14 @@ class ProbabilityMap:
     across: TileGrid
     maps: FeatureMaps | None = None
     strips: Iterable[Strip] = ()
-    exemplars: list[Tensor] = field(default_factory=list)
-    """For each batch of tiles, the remembered images that voted on each."""
+    tiles: list[TileSummary] = field(default_factory=list)
+
+    def is_familiar(self) -> bool | None:
+        if not (novelty := self.segmenter.novelty):
+            return None
+        descriptors = torch.stack([tile.descriptor for tile in self.tiles])
+        cells = torch.cat([tile.embeddings for tile in self.tiles[:: -(-len(self.tiles) // 16)]])
+        return novelty.is_familiar(self.segmenter.bank, descriptors, cells)
 
     def rows_of_tiles(self, top: int) -> Tensor:
         """The pixels under the tiles that start at this cell."""
@@ -89,32 +98,42 @@ class ProbabilityMap:
         tile = resize_image(pixels[..., first:last], size, segmenter.settings.resampling)
         return tile.to(segmenter.device)
 
-    def guide(self, pixels: Tensor, rows: int) -> Tensor | None:
-        """The guide of a strip with so many rows of cells."""
-        if not (side := self.segmenter.settings.edges):
-            return None
-        size = rows * side, self.across.cells * side
-        return resize_image(pixels, size).to(self.segmenter.device)
-
     def windows(self, belief: str) -> Iterator[Window]:
-        """One field of ``Strip`` from top to bottom. Only three strips are held at a time."""
-        down, across = self.down, self.across
-        above: Strip | None = None
-        strip, top = above, 0
+        """One field of ``Strip``, from top to bottom. Rows wait until those below have come."""
+        down, across, held, start, done = self.down, self.across, list[Strip](), 0, 0
+        halo = DECODER_HALO if self.segmenter.decoder else HALO
         first, last = across.span(0, across.cells)
         width, columns = last - first, slice(across.before, across.before + across.pixels)
-        for below in chain(self.strips, [None]):
-            if strip is not None:
-                before = [above.cut(above.rows - HALO, above.rows)] if above else []
-                whole = Strip.stack([*before, strip, *([below.cut(0, HALO)] if below else [])])
-                start = top - sum(part.rows for part in before)
-                origin, end = down.span(start, start + whole.rows)
-                rows = down.inside(top, strip.rows)[0]
+        for strip in self.strips:
+            whole = Strip.stack([*held, strip])
+            stop = start + whole.fused.shape[1]
+            if (ready := stop if stop == down.cells else stop - halo) > done:
+                (origin, end), rows = down.span(start, stop), down.inside(done, ready - done)[0]
                 if rows.start < rows.stop:
-                    fine = bilateral_upsample(
-                        getattr(whole, belief), whole.guide, self.segmenter.settings
-                    )
                     crop = slice(rows.start - origin, rows.stop - origin), columns
-                    yield Window(fine, (end - origin, width), crop)
-                top += strip.rows
-            above, strip = strip, below
+                    yield Window(self._upsampled(whole, belief), (end - origin, width), crop)
+                done = ready
+            held, start = [whole.cut(done - halo - start, stop)], max(done - halo, start)
+
+    def _upsampled(self, strip: Strip, belief: str) -> Tensor:
+        segmenter, parts = self.segmenter, []
+        with float32_inference(segmenter.device):
+            if belief != "fused" or not segmenter.decoder:
+                return segmenter.upsample(getattr(strip, belief)[None], strip.guide[None])[0]
+            for left in range(0, self.across.cells, DECODER_COLUMNS):
+                piece = strip.cut(
+                    left - DECODER_HALO, left + DECODER_COLUMNS + DECODER_HALO, axis=2
+                )
+                fine, side = (
+                    segmenter.decode(*(part[None] for part in piece[2:]))[0],
+                    segmenter.decoder.points,
+                )
+                parts.append(
+                    fine[..., min(left, DECODER_HALO) * side :][..., : DECODER_COLUMNS * side]
+                )
+        return concatenated(parts, 2)
+
+
+def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """As ``torch.cat``, but one part is not copied."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)

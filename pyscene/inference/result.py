@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from pyscene.export.mask import write_mask
+from pyscene.export.regions import measure_objects
 from pyscene.files import StrPath
 from pyscene.inference.explanation import Explanation, explain
 from pyscene.inference.inputs import Photo
-from pyscene.inference.probability_map import ProbabilityMap
+from pyscene.inference.probability_map import ProbabilityMap, concatenated
 from pyscene.visualization.overlay import draw_overlay
 
 
@@ -38,14 +38,19 @@ class Result:
         self._photo, self._beliefs, state = photo, beliefs, beliefs.segmenter.state
         self.classes, self.colors = state.classes, state.colors
         strips = [window.decide() for window in beliefs.windows("fused")]
-        self._labels, confidence = map(_stacked, zip(*strips, strict=True))
+        self._labels, self._confidence = (
+            concatenated(part, 0) for part in zip(*strips, strict=True)
+        )
         if photo.nodata is not None:
-            self._labels[photo.nodata], confidence[photo.nodata] = -1, 0
-        self.labels, self.confidence = photo.give_back(self._labels), photo.give_back(confidence)
+            self._labels[photo.nodata], self._confidence[photo.nodata] = -1, 0
+        self.labels, self.confidence = (
+            photo.give_back(self._labels),
+            photo.give_back(self._confidence),
+        )
 
     @cached_property
     def probabilities(self) -> Any:
-        """Classes×H×W: the two beliefs fused."""
+        """Classes×H×W: the two beliefs fused, and decoded if the model has a decoder."""
         return self._upsampled("fused")
 
     @cached_property
@@ -61,8 +66,34 @@ class Result:
     @cached_property
     def exemplars(self) -> list[str]:
         """The names of the remembered images that voted, nearest first."""
-        by_rank = torch.stack(self._beliefs.exemplars).T.flatten().tolist()
+        by_rank = torch.stack([tile.exemplars for tile in self._beliefs.tiles]).T.flatten().tolist()
         return [self._beliefs.segmenter.bank.names[i] for i in dict.fromkeys(by_rank)]
+
+    @cached_property
+    def familiar(self) -> bool | None:
+        """False if the image is unlike all that the model remembers, so that its labels mean little.
+
+        None if the model remembers fewer than four images, which is too few to tell.
+        """
+        return self._beliefs.is_familiar()
+
+    def objects(self, min_area: int = 0) -> list[dict[str, Any]]:
+        """Measure each connected region of one class.
+
+        Args:
+            min_area: Regions of fewer pixels are left out.
+
+        Returns:
+            For each region its ``class``, ``area`` in pixels, ``centre`` (x, y), ``box`` (left,
+            top, right, bottom) and mean ``confidence``.
+
+        Example:
+            >>> import pyscene, skimage.data
+            >>> pyscene.label(skimage.data.rocket()).objects(min_area=50_000)[0]["class"]
+            'sky'
+        """
+        confidence = self._confidence.cpu().numpy()
+        return measure_objects(self._host_labels(), confidence, self.classes, min_area)
 
     def explain(self, row: int, column: int) -> Explanation:
         """Find which remembered images, and which places in them, voted on one pixel.
@@ -118,8 +149,4 @@ class Result:
 
     def _upsampled(self, belief: str) -> Any:
         windows = self._beliefs.windows(belief)
-        return self._photo.give_back(_stacked(tuple(one.probabilities() for one in windows)))
-
-
-def _stacked(strips: tuple[Tensor, ...]) -> Tensor:
-    return strips[0] if len(strips) == 1 else torch.cat(strips, dim=-2)
+        return self._photo.give_back(concatenated([one.probabilities() for one in windows], 1))

@@ -12,15 +12,16 @@ from torch import Tensor
 
 from pyscene.backbones import Backbone
 from pyscene.inference.inputs import Photo, extract
-from pyscene.inference.probability_map import ProbabilityMap, Strip
+from pyscene.inference.probability_map import ProbabilityMap, Strip, TileSummary
 from pyscene.inference.tiling import TileGrid, cell_step, padded
 from pyscene.model import Beliefs, Segmenter, Settings
+from pyscene.model.novelty import spread_evenly
 from pyscene.model.resize import resize_image, resize_labels, working_size
 from pyscene.model.segmenter import float32_inference
 
 BATCH_PIXELS = {"cpu": 2 * 256**2, "cuda": 128 * 256**2}
-STRIP_VALUES = 1 << 20
-"""Classes×cells in a strip, which bounds the memory that upsampling takes."""
+STRIP_VALUES = 1 << 24
+"""Classes×points in a decoded strip, which bounds its memory."""
 
 
 class View(NamedTuple):
@@ -54,7 +55,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def predict(self, maps: list[ProbabilityMap]) -> None:
-        """Fill in the strips and the exemplars."""
+        """Fill in the strips."""
 
     def probability_maps(self, segmenter: Segmenter, photos: list[Photo]) -> list[ProbabilityMap]:
         maps = []
@@ -64,12 +65,16 @@ class Strategy(ABC):
         self.predict(maps)
         return maps
 
-    def views(self, pixels: Tensor, labels: np.ndarray, limit: int) -> list[View]:
-        """At most ``limit`` views with a labelled pixel. Those with rare classes come first."""
+    def views(self, pixels: Tensor, labels: np.ndarray, limit: int, cell: int = 0) -> list[View]:
+        """At most ``limit`` views with a labelled pixel. Those with rare classes come first.
+
+        They have ``cell`` pixels to a cell's side; by default the backbone's.
+        """
+        cell = cell or self.cell
         down, across = self.grids(labels.shape)
         corners = [(top, left) for top in down.starts for left in across.starts]
         masks = [labels[down.inside(top)[0], across.inside(left)[0]] for top, left in corners]
-        views, size = [], (down.length * self.cell, across.length * self.cell)
+        views, size = [], (down.length * cell, across.length * cell)
         for index, weight in _priority_sample(masks, limit):
             top, left = corners[index]
             (rows, above), (columns, beside) = down.inside(top), across.inside(left)
@@ -91,7 +96,12 @@ class Strategy(ABC):
             with float32_inference(segmenter.device):
                 images = torch.stack(parts)
                 features = extract(segmenter.backbone, images, [owner.maps for owner in owners])
-                beliefs = segmenter.believe(segmenter.encode(images, features))
+                beliefs = segmenter.believe(encoding := segmenter.encode(images, features))
+            cells = spread_evenly(encoding.embeddings.flatten(2).mT)
+            for owner, *summary in zip(
+                owners, beliefs.exemplars, encoding.descriptors, cells, strict=True
+            ):
+                owner.tiles.append(TileSummary(*summary))
             yield from zip(parts, map(Beliefs._make, zip(*beliefs, strict=True)), strict=True)
 
 
@@ -117,8 +127,9 @@ class WholeScene(Strategy):
             )
         for tiles in groups.values():
             for (one, _), (image, beliefs) in zip(tiles, self._batches(tiles), strict=True):
-                one.strips = [Strip(*beliefs[:3], one.guide(image, one.down.cells))]
-                one.exemplars.append(beliefs.exemplars)
+                pixels = one.rows_of_tiles(0) if one.segmenter.decoder else image
+                guide = one.segmenter.guide(pixels, (one.down.cells, one.across.cells))
+                one.strips = [Strip._make([*beliefs[:4], guide])]
 
 
 class SlidingWindow(Strategy):
@@ -149,23 +160,30 @@ class SlidingWindow(Strategy):
 
     def strips(self, image: ProbabilityMap) -> Iterator[Strip]:
         """Each strip as soon as the last row of tiles over it is done."""
-        down, across, device = image.down, image.across, image.segmenter.device
-        classes, level = len(image.segmenter.state.classes), across.blend_weights()[:, None]
-        total = torch.zeros(3, classes, down.length, across.cells, device=device)
-        height = max(STRIP_VALUES // (classes * across.cells), 2)
-        nexts = [*down.starts[1:], down.cells]
+        down, across, segmenter = image.down, image.across, image.segmenter
+        classes, level = len(segmenter.state.classes), across.blend_weights()[:, None]
+        points = segmenter.decoder.points if segmenter.decoder else 4
+        height = max(STRIP_VALUES // (classes * across.cells * points**2), 2)
+        nexts, total = [*down.starts[1:], down.cells], None
         for top, next_top, vertical in zip(down.starts, nexts, down.blend_weights(), strict=True):
             pixels, done = image.rows_of_tiles(top), next_top - top
             tiles = self._batches([(image, image.tile(pixels, left)) for left in across.starts])
-            weights = (vertical[:, None] * level).to(device)
+            weights = (vertical[:, None] * level).to(segmenter.device)
             for left, weight, (_, beliefs) in zip(across.starts, weights, tiles, strict=True):
-                total[..., left : left + across.length] += torch.stack(beliefs[:3]) * weight
-                image.exemplars.append(beliefs.exemplars)
-            guide = image.guide(pixels[:, : round(done * down.step)], done)
-            strip = Strip._make([*total[:, :, :done].clamp(0, 1), guide])
+                planes = torch.cat(beliefs[:4])
+                if total is None:
+                    total = planes.new_zeros(len(planes), down.length, across.cells)
+                total[..., left : left + across.length] += planes * weight
+            assert total is not None
+            blended, context = (
+                total[: 3 * classes, :done].clamp(0, 1),
+                total[3 * classes :, :done].clone(),
+            )
+            guide = segmenter.guide(pixels[:, : round(done * down.step)], (done, across.cells))
+            strip = Strip._make([*blended.chunk(3), context, guide])
             yield from (strip.cut(row, row + height) for row in range(0, done, height))
-            total = total.roll(-done, dims=2)
-            total[:, :, -done:] = 0
+            total = total.roll(-done, dims=1)
+            total[:, -done:] = 0
 
 
 def _priority_sample(masks: list[np.ndarray], limit: int) -> list[tuple[int, float]]:

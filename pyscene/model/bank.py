@@ -46,7 +46,8 @@ class MemoryBank(nn.Module):
         self.index.add(keys)
         self.heights = nn.Buffer(memory.places[:, 0] / PLACE_RANGE)
         self.labels = nn.Buffer(memory.labels.clone())
-        if settings.added_weight and memory.added.any():  # they vote in channels of their own
+        # Without a decoder, the added images vote in channels of their own.
+        if settings.added_weight and not settings.decode and memory.added.any():
             self.labels.add_(len(seen) * memory.added[owners])
             self.channels *= 2
 

@@ -9,14 +9,12 @@ from torch import Tensor
 from pyscene.model.config import Settings
 
 
-def bilateral_upsample(belief: Tensor, guide: Tensor | None, settings: Settings) -> Tensor:
+def bilateral_upsample(belief: Tensor, guide: Tensor, settings: Settings) -> Tensor:
     """Classes×rows×columns to the size of ``guide``, a picture of the same cells in bytes.
 
     Each point takes a mean of the 3×3 cells around it, weighted by their nearness in place and
     in colour. Probabilities therefore stay probabilities.
     """
-    if guide is None:
-        return belief
     classes, rows, columns = belief.shape
     side = guide.shape[1] // rows
     points = guide.unflatten(2, (columns, side)).unflatten(1, (rows, side)).permute(0, 2, 4, 1, 3)

@@ -11,7 +11,7 @@ from pyscene.errors import InputError
 VOTE_SETTINGS = (
     *("exemplars", "auxiliary", "rare", "neighbours", "alpha", "gamma"),
     *("vote_weight", "smoothing", "spread", "temperature", "balance", "vote_balance"),
-    *("sharpness", "added_weight", "unseen_auxiliary", "unseen_weight", "edges"),
+    *("sharpness", "added_weight", "unseen_auxiliary", "unseen_weight", "edges", "decode"),
 )
 """The settings that neither the weights nor the memory depend on."""
 ALL_EXEMPLARS = 100_000
@@ -65,6 +65,13 @@ class Settings:
     unseen_weight: float = 1.0
     sharpness: float = 1.0
 
+    # The decoder, and what added images change in its result
+    decode: bool = False
+    decoder_temperature: float = 1.0
+    correction_cells: int = 3072
+    correction_ridge: float = 0.05
+    correction_gain: float = 1.7
+
     # Joint bilateral upsampling
     edges: int = 0
     edge_reach: float = 0.7
@@ -87,10 +94,11 @@ _RANGES: dict[str, tuple[float, float]] = {
         "auxiliary unseen_auxiliary": (0, 100_000),
         "exemplars": (1, ALL_EXEMPLARS),
         "neighbours spread_cells added_tiles": (1, 1024),
-        "temperature unseen_weight edge_contrast": (0.01, 100),
+        "temperature decoder_temperature unseen_weight edge_contrast correction_ridge": (0.01, 100),
         "balance vote_balance": (-2, 2),
         "sharpness edge_reach": (0.1, 10),
-        "scale": (0, 8),
+        "scale correction_gain": (0, 8),
+        "correction_cells": (1, 8192),
         "overlap": (0, 0.5),
         "max_aspect": (1, 64),
         "levels": (1, 5),

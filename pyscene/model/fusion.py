@@ -47,6 +47,7 @@ class Fusion(nn.Module):
 
         ``votes`` has a channel for each class, and may have a second set for the added images.
         The classifier knows nothing of those, nor of unseen classes, so it cannot overrule them.
+        With a decoder, ``Corrections`` sees to that instead.
         """
         settings, kept = self.settings, None
         sources = votes.unflatten(1, (-1, self.num_classes))
@@ -63,8 +64,8 @@ class Fusion(nn.Module):
         if sources.shape[1] > 1:
             added = sources[:, 1] * settings.added_weight
             kept = added if kept is None else kept.maximum(added)
-        fused = _fill_up(kept, local.lerp(votes, settings.vote_weight))
-        if settings.sharpness != 1:
+        fused = _fill_up(None if settings.decode else kept, local.lerp(votes, settings.vote_weight))
+        if settings.sharpness != 1 or settings.decode:
             fused = _normalised(fused**settings.sharpness)
         return global_, fused.clamp_(0, 1)
 

@@ -22,6 +22,8 @@ class Encoding(NamedTuple):
     """B×E at unit length, by which similar images are retrieved."""
     affinity: Tensor | None = None
     """B×cells×T. Two cells of one image that are about 1 apart here tend to share a class."""
+    cells: Tensor | None = None
+    """B×rows×columns×F: the standardised features, for a decoder."""
 
 
 class Heads(nn.Module, ABC):
@@ -121,7 +123,9 @@ class PretrainedHeads(Heads):
         cells = self.standardise(features.permute(0, 2, 3, 1))
         logits, projected = (part(cells).permute(0, 3, 1, 2) for part in (self.head, self.metric))
         descriptors = self._describe(pool(projected, levels))
-        return Encoding(logits, F.normalize(projected), descriptors, self._affinity(cells, images))
+        return Encoding(
+            logits, F.normalize(projected), descriptors, self._affinity(cells, images), cells
+        )
 
     def bank_features(self, features: Tensor, levels: int) -> tuple[Tensor, Tensor]:
         return features, pool(features, levels)

@@ -1,6 +1,5 @@
 """The remembered images: a descriptor for each, and some of its labelled cells."""
 
-import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +11,11 @@ from torch import Tensor
 from pyscene.model.config import Settings
 from pyscene.model.heads import Heads
 
+_NONE = torch.zeros(0)
 CODE_RANGE = 127
 PLACE_RANGE = 255
+ERROR_POINTS, ERROR_CLASSES = 4, 4
+"""A cell's errors are kept at so many points along each side, for so many classes."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,25 @@ class Memory:
     """int16."""
     places: Tensor
     """Cells×2 uint8: down and across the image, from 0 to ``PLACE_RANGE``."""
+    error_counts: Tensor
+    """How many cells of each image have a decoder's errors. Only added images do."""
+    error_keys: Tensor = _NONE.to(torch.int8)
+    """Those cells' features, M×F."""
+    error_classes: Tensor = _NONE.to(torch.int16)
+    errors: Tensor = _NONE.to(torch.int8)
+    """M×classes×points²: the true share minus the predicted one, times ``CODE_RANGE``."""
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def check(self, num_classes: int) -> None:
         per_image = (self.fingerprints, self.descriptors, self.counts, self.scales, self.added)
+        errors = (self.error_keys, self.error_classes, self.errors)
         per_cell = (self.codes, self.labels, self.places)
         if (
-            any(len(part) != len(self.names) for part in per_image)
+            any(len(part) != len(self.names) for part in (*per_image, self.error_counts))
+            or any(len(part) != self.error_counts.sum() for part in errors)
+            or ((self.error_classes < 0) | (self.error_classes >= num_classes)).any()
             or any(len(part) != self.counts.sum() for part in per_cell)
             or (self.counts < 1).any()
             or ((self.labels < 0) | (self.labels >= num_classes)).any()
@@ -71,18 +83,16 @@ class Memory:
     def subset(self, kept: list[int]) -> "Memory":
         images = torch.zeros(len(self.names), dtype=torch.bool)
         images[kept] = True
-        cells = images.repeat_interleave(self.counts)
-        return dataclasses.replace(
-            self,
-            names=tuple(self.names[index] for index in kept),
-            fingerprints=tuple(self.fingerprints[index] for index in kept),
-            descriptors=self.descriptors[images],
-            counts=self.counts[images],
-            scales=self.scales[images],
-            added=self.added[images],
-            codes=self.codes[cells],
-            labels=self.labels[cells],
-            places=self.places[cells],
+        cells, errors = (images.repeat_interleave(n) for n in (self.counts, self.error_counts))
+        rows = dict.fromkeys(("descriptors", "counts", "scales", "added", "error_counts"), images)
+        rows |= dict.fromkeys(("codes", "labels", "places"), cells)
+        rows |= (
+            dict.fromkeys(("error_keys", "error_classes", "errors"), errors) if errors.any() else {}
+        )
+        return Memory(
+            tuple(self.names[index] for index in kept),
+            tuple(self.fingerprints[index] for index in kept),
+            **{name: getattr(self, name)[chosen] for name, chosen in rows.items()},
         )
 
 
@@ -131,6 +141,7 @@ class BankFeatures(NamedTuple):
             counts=torch.tensor([len(keys)]),
             scales=scale[None].cpu(),
             added=torch.tensor([added]),
+            error_counts=torch.tensor([0]),
             codes=(keys / scale).round().to("cpu", torch.int8),
             labels=self.labels.to(torch.int16),
             places=(self.places * PLACE_RANGE).round().to(torch.uint8),

@@ -32,7 +32,7 @@ class BandScaling:
     levels: Sequence[Sequence[float]] = ()
     """For each selected band, a piecewise linear map from its knots to these, from 0 to 255."""
     composite: Sequence[Sequence[float]] = ()
-    """3 × (selected + 1): the affine map from the scaled bands to the picture."""
+    """3×selected: the weights of the scaled bands in the picture."""
 
     first_three: bool = False
     """Whether the picture of more than three unnamed bands is made of the first three alone."""
@@ -107,10 +107,10 @@ class BandScaling:
                     )
             planes.append(plane.to(torch.uint8))
         picture = []
-        for *weights, offset in self.composite:
-            plane = torch.full_like(bands[0], offset + 0.5)
+        for weights in self.composite:
+            plane = torch.full_like(bands[0], 0.5)
             for weight, band in zip(weights, planes, strict=True):
-                plane.add_(band, alpha=weight)
+                plane = plane.add_(band, alpha=weight) if weight else plane
             picture.append(plane.clamp_(0, 255).to(torch.uint8))
         return torch.stack([*picture, *planes][: self.planes], dim=3).permute(0, 3, 1, 2)
 

@@ -1,17 +1,24 @@
-"""The one way from a batch of images to beliefs: section 4 of Shuai et al."""
+"""The one way from a batch of images to beliefs: section 4 of Shuai et al., and then a decoder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyscene.backbones import Backbone
 from pyscene.backbones.convnet import folded
+from pyscene.devices import fast_type
 from pyscene.model.bank import MemoryBank
+from pyscene.model.bilateral import bilateral_upsample
+from pyscene.model.corrections import Corrections, corrected
+from pyscene.model.decoder import Decoder
 from pyscene.model.fusion import Fusion
 from pyscene.model.heads import Encoding, Heads
+from pyscene.model.novelty import Novelty
 from pyscene.model.propagation import neighbour_graph
 from pyscene.model.resize import resize_image, working_size
 from pyscene.model.state import ModelState
@@ -23,6 +30,8 @@ class Beliefs(NamedTuple):
     local: Tensor
     global_: Tensor
     fused: Tensor
+    context: Tensor
+    """What else the decoder reads of each cell. Without one, it has no channels."""
     exemplars: Tensor
     """B×E: the remembered images that voted, nearest first."""
 
@@ -38,23 +47,30 @@ class Segmenter(nn.Module):
     ) -> None:
         """``previous`` is the same model before images were added. They share their parts."""
         super().__init__()
-        self.state, self.settings = state, state.settings
+        self.state, self.settings, seen = state, state.settings, state.priors > 0
         self.backbone: Backbone = previous.backbone if previous else state.backbone.on(device)
         self.heads: Heads = previous.heads if previous else folded(state.heads, device)
         bank = previous.bank if previous else None
-        self.bank: MemoryBank = MemoryBank(
-            state.memory, state.priors > 0, state.settings, device, bank
-        )
+        self.bank: MemoryBank = MemoryBank(state.memory, seen, state.settings, device, bank)
         self.fusion = Fusion(state.settings, state.priors).to(device)
+        self.decoder: Decoder | None = None
+        self.corrections: Corrections | None = None
+        if state.decoder and state.settings.decode:
+            self.decoder = folded(state.decoder, device).to(fast_type(device))
+            if state.memory.error_counts.any():
+                self.corrections = Corrections(state.memory, seen, state.settings).to(device)
         self.eval()
 
-    def forward(self, images: Tensor) -> Beliefs:
-        """The beliefs of B×C×H×W images in their own units, such as 0 to 255 for photos."""
+    def forward(self, images: Tensor) -> tuple[Tensor, Beliefs]:
+        """B×C×H×W images in their own units to B×classes×H×W probabilities, and the beliefs."""
         with float32_inference(self.device):
-            images = self.state.scaling(images)
-            size = working_size(images.shape[2:], self.settings, self.backbone.multiple)
-            images = resize_image(images, size, self.settings.resampling)
-            return self.believe(self.encode(images))
+            planes = self.state.scaling(images)
+            size = working_size(planes.shape[2:], self.settings, self.backbone.multiple)
+            scaled = resize_image(planes, size, self.settings.resampling)
+            beliefs = self.believe(self.encode(scaled))
+            guide = self.guide(planes if self.decoder else scaled, beliefs.fused.shape[2:])
+            probabilities = self.decode(beliefs.fused, beliefs.context, guide)
+            return F.interpolate(probabilities, images.shape[2:], mode="bilinear"), beliefs
 
     def encode(self, images: Tensor, features: Tensor | None = None) -> Encoding:
         """Of images at the working scale, whose backbone ``features`` may be known already."""
@@ -62,13 +78,58 @@ class Segmenter(nn.Module):
         return self.heads(features, images, self.settings.levels)
 
     def believe(self, encoding: Encoding) -> Beliefs:
-        logits, embeddings, descriptors, affinity = encoding
-        graph = neighbour_graph(affinity, self.settings) if self.settings.spread else None
-        local = self.fusion.local_belief(self.fusion.smooth_logits(logits, graph))
-        exemplars = self.bank.retrieve(descriptors)
-        votes = self.bank.vote(embeddings, exemplars)
-        global_, fused = self.fusion(local, votes) if len(self.bank.names) else (votes, local)
-        return Beliefs(local, global_, fused, exemplars)
+        graph = neighbour_graph(encoding.affinity, self.settings) if self.settings.spread else None
+        local = self.fusion.local_belief(self.fusion.smooth_logits(encoding.logits, graph))
+        exemplars = self.bank.retrieve(encoding.descriptors)
+        votes = self.bank.vote(encoding.embeddings, exemplars)
+        global_, fused = self.fusion(local, votes) if self.bank.names else (votes, local)
+        context = [part(encoding.cells) for part in self._readers] or [local[:, :0]]
+        return Beliefs(local, global_, fused, torch.cat(context, dim=1).float(), exemplars)
+
+    def guide(self, planes: Tensor, grid: tuple[int, ...]) -> Tensor:
+        """The pixels that ``decode`` reads under a grid of cells. It may read no planes."""
+        side = self.decoder.cell if self.decoder else self.settings.edges
+        if not side:
+            return torch.empty(*planes.shape[:-3], 0, *grid, device=self.device)
+        mode = self.settings.resampling if self.decoder else "bilinear"
+        return resize_image(planes, (grid[0] * side, grid[1] * side), mode).to(self.device)
+
+    def decode(self, fused: Tensor, context: Tensor, guide: Tensor) -> Tensor:
+        """Probabilities that follow the pixels. They need only be enlarged bilinearly."""
+        if not (decoder := self.decoder):
+            return self.upsample(fused, guide)
+        trained = decoder.embed.in_channels
+        logits = decoder(guide, context[:, : decoder.width], fused[:, :trained])
+        if self.fusion.has_unseen:
+            logits = F.pad(logits, (0, 0, 0, 0, 0, fused.shape[1] - trained))
+            logits.masked_fill_(self.fusion.unseen, -torch.inf)
+        probabilities = logits.div_(self.settings.decoder_temperature).softmax(dim=1)
+        return (
+            corrected(probabilities, context[:, decoder.width :])
+            if self.corrections
+            else probabilities
+        )
+
+    def upsample(self, belief: Tensor, guide: Tensor) -> Tensor:
+        """A belief upsampled linearly, so that its votes still add up."""
+        if not (side := self.settings.edges):
+            return belief
+        guide = resize_image(guide, (belief.shape[2] * side, belief.shape[3] * side))
+        parts = [
+            bilateral_upsample(*pair, self.settings) for pair in zip(belief, guide, strict=True)
+        ]
+        return parts[0][None] if len(parts) == 1 else torch.stack(parts)
+
+    @property
+    def _readers(self) -> list[Callable[[Any], Tensor]]:
+        """The parts that read each cell's features for ``decode``."""
+        return [
+            part for part in (self.decoder and self.decoder.summarise, self.corrections) if part
+        ]
+
+    @cached_property
+    def novelty(self) -> Novelty | None:
+        return Novelty.of(self.bank)
 
     @property
     def device(self) -> torch.device:

@@ -17,6 +17,7 @@ from pyscene.errors import InputError
 from pyscene.files import StrPath
 from pyscene.model.config import ALL_EXEMPLARS, Settings
 from pyscene.model.container import read_tensors, select, write_tensors
+from pyscene.model.decoder import Decoder
 from pyscene.model.heads import ConvNetHeads, Heads, Metric, PretrainedHeads
 from pyscene.model.memory import Memory
 from pyscene.model.scaling import BandScaling
@@ -41,7 +42,7 @@ def read_model(path: Path) -> ModelState:
         if "learned" in tensors:
             _migrate_version_1(tensors)
         if "scaling" not in header:
-            _migrate_version_3(header)
+            _migrate_version_3(tensors, header)
         settings = Settings(**header["settings"])
     with _blaming(path, unless=InputError):  # a backbone that is missing is not the file's fault
         is_pretrained = settings.network == PRETRAINED
@@ -67,8 +68,9 @@ def _migrate_version_1(tensors: dict[str, Tensor]) -> None:
     tensors["memory.added"] = torch.zeros_like(tensors["memory.counts"], dtype=torch.bool)
 
 
-def _migrate_version_3(header: dict[str, Any]) -> None:
+def _migrate_version_3(tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
     """Up to this version, these numbers were constants of the code."""
+    tensors["memory.error_counts"] = torch.zeros_like(tensors["memory.counts"])
     settings, header["scaling"] = header["settings"], {"first_three": True}
     settings |= {"overlap": 0.2, "added_tiles": 16, "thinning": 0.7, "edge_reach": 0.7}
     settings |= {"edge_contrast": 13, "spread_cells": 25, "spread_steps": 4, "spread_self": 2}
@@ -100,6 +102,7 @@ def _take_apart(state: ModelState) -> tuple[dict[str, Tensor], str]:
     tensors = {
         "shares": state.priors,
         **state.heads.state_dict(prefix="encoder."),
+        **(state.decoder.state_dict(prefix="decoder.") if state.decoder else {}),
         **{f"memory.{name}": tensor for name, tensor in state.memory.tensors().items()},
     }
     return tensors, json.dumps(header)
@@ -115,10 +118,15 @@ def _assemble(
     outputs = len(weights["head.direct.bias" if backbone else "network.classifier.bias"])
     scaling = BandScaling(**header["scaling"])
     heads: Heads
+    decoder = None
     with torch.device("meta"):  # nothing is allocated or initialised before the file's weights
         if backbone:
             channels = [*backbone.channels, scaling.planes - 3]
             heads = PretrainedHeads(channels, outputs, size, settings.architecture)
+            if "decoder.trust" in tensors:
+                options = settings.architecture["decoder"]
+                decoder = Decoder(scaling.planes, sum(channels), outputs, **options).eval()
+                decoder.load_state_dict(select(tensors, "decoder."), assign=True)
         else:
             network = NETWORKS[settings.network](outputs, **settings.architecture)
             metric = Metric(network, settings.metric_layers, size) if size else None
@@ -133,5 +141,14 @@ def _assemble(
     memory = Memory(names, fingerprints, **select(tensors, "memory."))
     memory.check(len(classes))
     return ModelState(
-        settings, classes, colors, scaling, backbone, heads, priors, memory, header["training"]
+        settings,
+        classes,
+        colors,
+        scaling,
+        backbone,
+        heads,
+        priors,
+        memory,
+        header["training"],
+        decoder,
     )

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from pyscene.backbones import Backbone
 from pyscene.data import Color
+from pyscene.errors import InputError
 from pyscene.model.config import Settings
+from pyscene.model.decoder import Decoder
 from pyscene.model.heads import Heads
 from pyscene.model.memory import Memory
 from pyscene.model.scaling import BandScaling
@@ -28,3 +30,8 @@ class ModelState:
     memory: Memory
     training: dict[str, Any]
     """How it was fitted, for the record."""
+    decoder: Decoder | None = None
+
+    def __post_init__(self) -> None:
+        if self.settings.decode and not self.decoder:
+            raise InputError("The setting decode needs a model that was fitted with a decoder.")

@@ -9,13 +9,11 @@ from pyscene.data import Dataset
 from pyscene.data.rgb import is_opacity
 from pyscene.data.tree import File
 from pyscene.errors import InputError
-from pyscene.inference.inputs import names_in
 from pyscene.model.scaling import BandScaling
 
 MAX_IMAGES, MAX_PIXELS, SAMPLES = 32, 150_000_000, 2000  # the last for each class of each image
 QUANTILES = (0.002, 0.1, 0.5, 0.9, 0.998)
 FULL_SCALES = (1, 255, 65_535)
-COMPOSITE_DEVIATION = 50
 
 
 def fit_scaling(data: Dataset, bands: Sequence[int | str] | None) -> BandScaling:
@@ -41,18 +39,14 @@ def fit_scaling(data: Dataset, bands: Sequence[int | str] | None) -> BandScaling
         kinds = (f"{name} has {count} of {dtype}" for (count, dtype), name in forms.items())
         raise InputError(f"The images differ in their bands: {', '.join(kinds)}.")
 
-    (count,), names = counts, names_in(data.entries[0])
+    (count,), names = counts, data.band_names
     selected = _selected(range(count) if bands is None else bands, count, names)
     classes = sorted({label for label, _ in samples})
     by_class = [np.concatenate([v for label, v in samples if label == c]) for c in classes]
     values = np.concatenate([part[rng.integers(len(part), size=SAMPLES * 10)] for part in by_class])
     values, dtype = values[:, selected], np.result_type(*types).name
     knots, levels = _curves(values, dtype)
-    scaled = [
-        np.interp(np.nan_to_num(v, nan=k[len(k) // 2]), k, y)
-        for v, k, y in zip(values.T, knots, levels, strict=True)
-    ]
-    return BandScaling(count, names, selected, dtype, knots, levels, _composite(np.array(scaled)))
+    return BandScaling(count, names, selected, dtype, knots, levels, _composite(len(selected)))
 
 
 def _sample(
@@ -93,16 +87,12 @@ def _curves(values: np.ndarray, dtype: str) -> tuple[list[list[float]], list[lis
     return knots.tolist(), (255 * levels / levels[:, -1:].clip(1e-30)).tolist()
 
 
-def _composite(scaled: np.ndarray) -> list[list[float]]:
-    """Up to three bands are shown as they are, and more by their principal components."""
-    if len(scaled) <= 3:
-        weights = {1: np.ones((3, 1)), 2: np.array([[1, 0], [0, 1], [0.5, 0.5]]), 3: np.eye(3)}
-        return np.pad(weights[len(scaled)], [(0, 0), (0, 1)]).tolist()
-    variances, axes = np.linalg.eigh(np.cov(scaled))
-    axes = axes[:, :-4:-1].T * np.where(axes[:, :-4:-1].sum(axis=0) < 0, -1, 1)[:, None]
-    # The first component is the brightness, and the next two are the colour.
-    axes *= (COMPOSITE_DEVIATION * np.array([1, 0.5, 0.5]) / np.sqrt(variances[:-4:-1] + 4))[
-        :, None
-    ]
-    weights = np.array([[1, 0.7, -0.4], [1, 0, 0.8], [1, -0.7, -0.4]]) @ axes
-    return np.c_[weights, 120 - weights @ scaled.mean(axis=1)].tolist()
+def _composite(count: int) -> list[list[float]]:
+    """Up to three bands are shown as they are, and more as the means of three runs of bands.
+
+    On a satellite's bands that served a backbone better than true colour or principal components.
+    """
+    if count <= 3:
+        return [np.ones((3, 1)), np.r_[np.eye(2), [[0.5, 0.5]]], np.eye(3)][count - 1].tolist()
+    runs = np.array_split(np.arange(count), 3)[::-1]  # bands usually start with the shortest waves
+    return [(np.isin(np.arange(count), run) / len(run)).tolist() for run in runs]

@@ -1,7 +1,7 @@
 """The step of a fit that differs between presets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -9,11 +9,15 @@ from torch import Tensor
 from pyscene.backbones import Backbone
 from pyscene.inference.inputs import FeatureMaps
 from pyscene.inference.strategies import View
-from pyscene.model import Settings
+from pyscene.model import ModelState, Settings
 from pyscene.model.heads import Heads
 from pyscene.model.memory import BankFeatures
 from pyscene.training.cross_validation import Folds
 from pyscene.training.trainer import Trainer
+from pyscene.training.tuning import FoldPrediction, FusionTuner
+
+Predictions = dict[tuple[int, int], list[FoldPrediction]]
+"""By the number of a view and its image: what each fold that holds some of it makes of it."""
 
 
 class Training(ABC):
@@ -33,9 +37,13 @@ class Training(ABC):
 
     @abstractmethod
     def record(
-        self, index: int, views: list[View], kept: FeatureMaps | None, rng: np.random.Generator
+        self,
+        index: int,
+        views: Callable[..., list[View]],
+        kept: FeatureMaps | None,
+        rng: np.random.Generator,
     ) -> dict[str, Tensor]:
-        """What to cache of one image."""
+        """What to cache of one image. ``views`` may be given the pixels to a cell's side."""
 
     @abstractmethod
     def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
@@ -48,3 +56,9 @@ class Training(ABC):
     @abstractmethod
     def bank_features(self, image: int) -> BankFeatures:
         """For the heads that were trained last."""
+
+    def add_decoder(
+        self, trainer: Trainer, state: ModelState, tuner: FusionTuner, predictions: Predictions
+    ) -> tuple[ModelState, Tensor | None]:
+        """The model with a decoder, and each class's held-out IoU with it. By default, neither."""
+        return state, None

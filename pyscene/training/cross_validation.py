@@ -31,6 +31,7 @@ class ValidationSample(NamedTuple):
     picture: Tensor
     places: Tensor
     weight: Tensor
+    """How many tiles it stands for. An augmented view has 0: only a decoder learns from it."""
 
 
 class Folds:

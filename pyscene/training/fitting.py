@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from pyscene.model import ModelState, Segmenter
 from pyscene.model.memory import BankFeatures, concatenate
 from pyscene.model.scaling import BandScaling
 from pyscene.training.bands import fit_scaling
-from pyscene.training.base import Training
+from pyscene.training.base import Predictions, Training
 from pyscene.training.cache import FeatureCache, unflatten
 from pyscene.training.cross_validation import ValidationSample
 from pyscene.training.presets import PRESETS
@@ -126,19 +127,25 @@ class Fit:
         """``given`` names the settings that the user chose, which are not tuned."""
         self.fingerprints = self.cache_images()
         self.training.prepare(self.trainer, list(self.fingerprints))
-        predictions = [one for fold in self.training.folds.used for one in self.predict(fold)]
+        predictions: Predictions = {}
+        for fold in self.training.folds.used:
+            self.predict(fold, predictions)
         state = self.fit_without(None)
         assert state
-        if not predictions:
+        if not (plain := [one for folds in predictions.values() for one in folds if one.weight]):
             return state
         task = self.trainer.progress.add_task("Tuning", total=None)
-        tuner = FusionTuner(predictions, state.settings, state.priors, given)
-        settings, ious = tuner.fit()
+        tuner = FusionTuner(plain, state.settings, state.priors, given)
+        settings, coarse = tuner.fit()
         self.trainer.progress.update(task, total=1, completed=1)
+        state = dataclasses.replace(state, settings=settings)
+        state, decoded = self.training.add_decoder(self.trainer, state, tuner, predictions)
         is_estimate = self.training.folds.by_image and tuner.has_whole_masks()
-        pairs = zip(self.data.classes, ious.tolist(), strict=True)
+        pairs = zip(
+            self.data.classes, (coarse if decoded is None else decoded).tolist(), strict=True
+        )
         held_out = {name: round(iou, 4) for name, iou in pairs if iou >= 0 and is_estimate}
-        return dataclasses.replace(state, settings=settings, training={"held_out": held_out})
+        return dataclasses.replace(state, training={"held_out": held_out})
 
     def cache_images(self) -> dict[int, str]:
         """Write the records that are missing. Returns the fingerprint of each labelled image."""
@@ -147,7 +154,10 @@ class Fit:
         for index in self.trainer.progress.track(range(len(self.data)), description="Images"):
             if (name := f"image {index}") not in cache:
                 (_, image, labels), record = self.data[index], {}
-                if views := strategy.views(self.scaling.of_array(image), labels, training.tiles):
+                if labels.max() >= 0:
+                    views = partial(
+                        strategy.views, self.scaling.of_array(image), labels, training.tiles
+                    )
                     key, rng = fingerprint(image), np.random.default_rng([self.trainer.seed, index])
                     record = training.record(index, views, self.kept.get(key), rng)
                     record["fingerprint"] = torch.tensor(list(key.encode()), dtype=torch.uint8)
@@ -177,19 +187,19 @@ class Fit:
         parts = data.classes, data.colors, self.scaling, training.backbone, heads.cpu(), priors
         return ModelState(training.settings, *parts, concatenate(entries), {}) if entries else None
 
-    def predict(self, fold: int) -> list[FoldPrediction]:
+    def predict(self, fold: int, predictions: Predictions) -> None:
         """Label a fold's views with a model that was fitted without it."""
-        folds, predictions = self.training.folds, []
+        folds = self.training.folds
         images = [index for index in self.fingerprints if folds.holds(index, fold)]
         if images and (state := self.fit_without(fold)):
             segmenter = Segmenter(state, self.trainer.device)
             for index in images:
-                for fields in unflatten(self.trainer.cache, index, "validation"):
+                for number, fields in enumerate(unflatten(self.trainer.cache, index, "validation")):
                     sample = ValidationSample(**fields)
-                    predictions += FoldPrediction.of(
+                    for one in FoldPrediction.of(
                         segmenter, sample, folds.of(index, sample.places) == fold
-                    )
-        return predictions
+                    ):
+                        predictions.setdefault((number, index), []).append(one)
 
 
 def _key(data: Dataset, training: Training, scaling: BandScaling, seed: int) -> str:

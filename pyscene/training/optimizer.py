@@ -16,6 +16,7 @@ INPUT_PLANES = 4
 OPTIMIZERS = ("muon", "adamw", "sgd")
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda done: min(done / WARM_UP + 0.01, (1 - done) / (1 - WARM_UP)),
+    "trapezoid": lambda done: min(done / WARM_UP + 0.01, 1, (1 - done) / 0.7),
     "step": lambda done: 1.0 if done < 20 / 35 else 0.1,  # as in Shuai et al., section 5.2
     "constant": lambda done: 1.0,
 }

@@ -47,6 +47,8 @@ class FoldPrediction(NamedTuple):
     """-1 where the view is not held out."""
     picture: Tensor
     weight: float
+    held: Tensor
+    """Rows×columns: the cells that are held out."""
 
     @classmethod
     def of(
@@ -63,9 +65,11 @@ class FoldPrediction(NamedTuple):
         encoding.logits[:, ~seen] = UNSEEN_LOGIT
         graph, encoding = (
             neighbour_graph(encoding.affinity, segmenter.settings),
-            encoding._replace(affinity=None),
+            encoding._replace(affinity=None, cells=None),
         )
-        return [cls(encoding, graph, segmenter.bank, seen, mask, picture, float(sample.weight))]
+        return [
+            cls(encoding, graph, segmenter.bank, seen, mask, picture, float(sample.weight), held)
+        ]
 
 
 class FusionTuner:
@@ -113,7 +117,9 @@ class FusionTuner:
                 .max(dim=1)
                 .indices
             )
-            return _score(truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T)
+            return confusion_score(
+                truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T
+            )
 
         bias = BIAS / len(self.views) ** 2
         self._choose("balance", BALANCES, score, margin + bias)
@@ -121,6 +127,11 @@ class FusionTuner:
         self._choose("vote_weight", VOTE_WEIGHTS, score, margin)
         self._choose("balance", BALANCES, score, margin + bias)
         return self._calibrated(logits, votes)
+
+    def belief(self, view: FoldPrediction) -> Tensor:
+        """Classes×rows×columns: any view's fused belief, with the tuned settings."""
+        fusion, (logits,) = self._fusion(self.settings), self._logits(self.settings, [view])
+        return fusion(fusion.local_belief(logits), self._votes(self.settings, view))[1][0]
 
     def _fit_beliefs(self, margin: float) -> None:
         """Each belief by itself: by the likelihood of the truth, and its smoothing by the score."""
@@ -135,7 +146,9 @@ class FusionTuner:
 
         def score(settings: Settings) -> float:
             pairs = zip(self.some, local(settings), strict=True)
-            return _score(torch.stack([self._compare(*pair)[0] for pair in pairs]).sum(dim=0))
+            return confusion_score(
+                torch.stack([self._compare(*pair)[0] for pair in pairs]).sum(dim=0)
+            )
 
         # Propagation blurs a belief, which the temperature should not make up for.
         self._choose(
@@ -163,14 +176,10 @@ class FusionTuner:
             return [torch.stack(part).sum(dim=0) for part in zip(*found, strict=True)]
 
         if "sharpness" not in self.fixed:
-            (low, high), step = SHARPNESSES, -(-len(self.views) // (2 * SLOW_VIEWS))
-            for _ in range(6):
-                middle = math.sqrt(low * high)
-                low, high = (low, middle) if totals(middle, step)[1] > 0 else (middle, high)
-            self.settings = dataclasses.replace(
-                self.settings, sharpness=round(math.sqrt(low * high), 3)
-            )
-        return self.settings, _ious(totals(self.settings.sharpness, 1)[0])
+            step = -(-len(self.views) // (2 * SLOW_VIEWS))
+            sharpness = bisect(lambda power: float(totals(power, step)[1]), *SHARPNESSES)
+            self.settings = dataclasses.replace(self.settings, sharpness=sharpness)
+        return self.settings, class_ious(totals(self.settings.sharpness, 1)[0])
 
     def _choose(
         self, name: str, values: Sequence[Any], score: Callable[[Settings], float], margin: float
@@ -225,16 +234,26 @@ class FusionTuner:
         return pairs.bincount(minlength=size**2).view(size, size) * view.weight, excess
 
 
+def bisect(excess: Callable[[float], float], low: float, high: float) -> float:
+    """Where a rising function of a positive number crosses 0."""
+    for _ in range(6):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if excess(middle) > 0 else (middle, high)
+    return round(math.sqrt(low * high), 3)
+
+
 def _in_a_row(beliefs: list[Tensor]) -> Tensor:
     """The cells of many views as one belief, 1×classes×cells×1."""
     return torch.cat([belief.flatten(2) for belief in beliefs], dim=2)[..., None]
 
 
-def _ious(confusion: Tensor) -> Tensor:
+def class_ious(confusion: Tensor) -> Tensor:
     right, true = confusion.diagonal(), confusion.sum(dim=1)
     return (right / (true + confusion.sum(dim=0) - right)).where(true > 0, torch.nan)
 
 
-def _score(confusion: Tensor) -> float:
+def confusion_score(confusion: Tensor) -> float:
     """The sum of mean IoU and pixel accuracy, so that neither is bought with the other."""
-    return float((_ious(confusion).nanmean() + confusion.trace() / confusion.sum()).nan_to_num(0))
+    return float(
+        (class_ious(confusion).nanmean() + confusion.trace() / confusion.sum()).nan_to_num(0)
+    )

@@ -122,3 +122,18 @@ def test_a_gpu_agrees_with_the_cpu_and_keeps_arrays_where_they_are(model):
     assert (result.labels.cpu().numpy() == model.label(IMAGE).labels).mean() >= 0.995
     cupy = pytest.importorskip("cupy")
     assert isinstance(model.label(cupy.asarray(IMAGE)).labels, cupy.ndarray)
+
+
+def test_an_image_unlike_the_memory_is_unfamiliar_until_it_is_added(pretrained):
+    stripes = np.array([(255, 0, 255), (255, 255, 0)], np.uint8)[np.indices((64, 64))[1] // 16 % 2]
+    assert (pretrained.label(IMAGE).familiar, pretrained.label(stripes).familiar) == (True, False)
+    pretrained.add([(stripes, TRUTH)], LANDSCAPE)
+    assert pretrained.label(stripes).familiar
+    pretrained.remove(list(pretrained.fingerprints)[3:])
+    assert pretrained.label(IMAGE).familiar is None
+
+
+def test_objects_are_the_connected_regions(pretrained):
+    (ball,) = (one for one in pretrained.label(IMAGE).objects(20) if one["class"] == "ball")
+    assert ball["area"] == pytest.approx((TRUTH == 2).sum(), rel=0.1)
+    assert ball["centre"] == pytest.approx(np.argwhere(TRUTH == 2).mean(axis=0)[::-1], abs=1.5)

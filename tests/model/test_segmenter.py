@@ -19,7 +19,7 @@ def test_the_module_gives_the_beliefs_of_label_inside_a_users_network(fixture, r
     network = torch.nn.Sequential(model.segmenter()).train()
     expected = np.array([result.global_belief for result in model.label([i for i, _ in PAIRS])])
     for batch in (BATCH, BATCH.float(), BATCH / 255):
-        found = F.interpolate(network(batch).global_, (64, 64), mode="bilinear")
+        found = F.interpolate(network(batch)[1].global_, (64, 64), mode="bilinear")
         np.testing.assert_allclose(found, expected, atol=0.01)
     with pytest.raises(pyscene.InputError, match="B×3×H×W"):
         network(BATCH[0])

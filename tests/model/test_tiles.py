@@ -64,7 +64,11 @@ def test_a_blend_of_tiles_has_no_step(tiled, monkeypatch):
         flat = [
             torch.eye(3)[next(count) % 2, :, None, None].expand_as(one) for one in encoding.logits
         ]
-        return Beliefs(*[torch.stack(flat).to(tiled.device)] * 3, torch.zeros(len(flat), 0))
+        return Beliefs(
+            *[torch.stack(flat).to(tiled.device)] * 3,
+            encoding.logits[:, :0],
+            torch.zeros(len(flat), 0),
+        )
 
     monkeypatch.setattr(Segmenter, "believe", contradict)
     belief = tiled.label(np.zeros((112, 700, 3), np.uint8)).probabilities[0]

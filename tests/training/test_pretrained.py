@@ -101,11 +101,11 @@ def test_a_held_out_image_is_in_neither_the_training_nor_the_memory(fit, monkeyp
     pairs = [
         (image, np.full_like(labels, index)) for index, (image, labels) in enumerate(TRAIN[:4])
     ]
-    predictions, predict = [], Fit.predict
-    monkeypatch.setattr(Fit, "predict", lambda *given: predictions.extend(predict(*given)) or [])
+    predictions, predict = {}, Fit.predict
+    monkeypatch.setattr(Fit, "predict", lambda fit, fold, _: predict(fit, fold, predictions))
     fit(pairs, list("abcd"))
     assert len(predictions) == 4
-    for prediction in predictions:
+    for (prediction,) in predictions.values():
         own = prediction.mask.max()
         assert not prediction.seen[own]
         assert own not in prediction.bank.labels

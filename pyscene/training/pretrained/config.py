@@ -29,6 +29,10 @@ class PretrainedConfig:
     metric_learning_rate: float = 0.015
     metric_tau: float = 1.5
 
+    decoder_steps: int = 2000
+    """For 30 images of 512×512; more labelled pixels get more. 0 fits no decoder."""
+    decoder_learning_rate: float = 0.006
+
     def __post_init__(self) -> None:
         check_ranges(
             self,

@@ -62,10 +62,13 @@ class BalancedSampler:
 
 
 def augmented(
-    view: View, zoom: float, flip: bool, cell: int, multiple: int, rng: np.random.Generator
+    view: View, zoom: float, flip: bool, cell: int, unit: int, rng: np.random.Generator
 ) -> View:
-    """Zoomed in or out by up to ``zoom``, cropped to its own size, and mirrored if asked."""
-    zoom, unit = zoom ** rng.uniform(-1, 1), multiple // cell
+    """Zoomed in or out by up to ``zoom``, cropped to its own size, and mirrored if asked.
+
+    Its sides stay multiples of ``unit`` cells.
+    """
+    zoom = zoom ** rng.uniform(-1, 1)
     old = view.mask.shape[0] // cell, view.mask.shape[1] // cell
     new = [max(round(side * zoom / unit), 1) * unit for side in old]
     top, left = (int(rng.integers(max(n - o, 0) + 1)) for n, o in zip(new, old, strict=True))

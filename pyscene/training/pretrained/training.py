@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Sequence
+import statistics
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
@@ -11,22 +12,26 @@ from torch import Tensor
 
 from pyscene.backbones import PretrainedBackbone
 from pyscene.data import Dataset
+from pyscene.devices import has_bfloat16
 from pyscene.errors import InputError
 from pyscene.inference.inputs import FeatureMaps, extract
-from pyscene.inference.strategies import View
-from pyscene.model import Settings
+from pyscene.inference.strategies import Strategy, View
+from pyscene.model import ModelState, Settings
 from pyscene.model.heads import Heads, PretrainedHeads
 from pyscene.model.memory import BankFeatures
 from pyscene.model.resize import resize_image, resize_labels
-from pyscene.training.base import Training
+from pyscene.training.base import Predictions, Training
 from pyscene.training.cache import flatten, unflatten
-from pyscene.training.cross_validation import POINTS, Folds, ValidationSample
+from pyscene.training.cross_validation import FOLDS, POINTS, Folds, ValidationSample
 from pyscene.training.pretrained.classifier import train_classifier
 from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.decoder import DecoderView, decoder_options
+from pyscene.training.pretrained.decoding import fit_decoder
 from pyscene.training.pretrained.metric import MetricTrainer
 from pyscene.training.pretrained.samples import BalancedSampler, PatchSamples, augmented
 from pyscene.training.scales import choose_scale, for_tiles
 from pyscene.training.trainer import Trainer
+from pyscene.training.tuning import FusionTuner
 
 SIDE = 32
 """Cells along a scene's short side, or along a tile's."""
@@ -83,6 +88,14 @@ class PretrainedTraining(Training):
             exemplars=settings.exemplars if "exemplars" in given else -(-CANDIDATES // cells),
         )
         self.settings = settings = for_tiles(settings, backbone.cell, count, given)
+        self.decoder_cell = 0
+        if config.decoder_steps:
+            shapes = (data[index].labels.shape for index in range(0, count, -(-count // 5)))
+            step = statistics.median(
+                Strategy.of(settings, backbone).grids(shape)[0].step for shape in shapes
+            )
+            settings.architecture["decoder"] = decoder_options(step, len(data.classes))
+            self.decoder_cell = settings.architecture["decoder"]["cell"]
         self.config, self.device, self.num_classes = config, device, len(data.classes)
         channels = [*backbone.channels, planes - 3]
         self.heads = PretrainedHeads(
@@ -98,39 +111,60 @@ class PretrainedTraining(Training):
         self.capacity = self.limit * views
         self.folds = Folds(count, self.tiles, self.num_classes, seed)
         sampling = self.tiles, self.views, self.limit, config.zoom, config.flip, settings.thinning
-        self.key = backbone.identity, settings.cells, settings.levels, sampling
+        self.key = backbone.identity, settings.cells, settings.levels, sampling, self.decoder_cell
 
     def record(
-        self, index: int, views: list[View], kept: FeatureMaps | None, rng: np.random.Generator
+        self,
+        index: int,
+        views: Callable[..., list[View]],
+        kept: FeatureMaps | None,
+        rng: np.random.Generator,
     ) -> dict[str, Tensor]:
         settings, config, backbone = self.settings, self.config, self.backbone.on(self.device)
-        plain, geometry = list(views), (backbone.cell, backbone.multiple)
+        unit, cell = (
+            backbone.multiple // backbone.cell,
+            self.decoder_cell * bool(self.folds.validated[index]),
+        )
+        plain, details = views(), views(cell) if cell else []
+        every = list(plain)
         for turn in range(self.views - len(plain)):
-            view, flip = plain[rng.integers(len(plain))], config.flip and turn % 2 == 0
-            if (view := augmented(view, config.zoom, flip, *geometry, rng)).mask.max() >= 0:
-                views.append(view)
+            number, flip = rng.integers(len(plain)), config.flip and turn % 2 == 0
+            same = copy.deepcopy(rng)
+            if (
+                view := augmented(plain[number], config.zoom, flip, backbone.cell, unit, rng)
+            ).mask.max() >= 0:
+                every.append(view)
+                if cell:
+                    details.append(augmented(details[number], config.zoom, flip, cell, unit, same))
         maps = [
-            extract(backbone, view.image[None].to(self.device), [kept if i < len(plain) else None])
-            for i, view in enumerate(views)
+            extract(backbone, view.image[None].to(self.device), [kept if i < len(plain) else None])[
+                0
+            ].to("cpu", torch.float16)
+            for i, view in enumerate(every)
         ]
-        maps = [features[0].to("cpu", torch.float16) for features in maps]
         grids = [features.permute(1, 2, 0) for features in maps]
         parts = [(features, v.mask, v.places) for features, v in zip(maps, plain, strict=False)]
         samples = [
             PatchSamples.of(*pair, self.limit, settings.thinning)
-            for pair in zip(views, grids, strict=True)
+            for pair in zip(every, grids, strict=True)
         ]
-        validation = list(map(_validation_sample, plain, grids)) * bool(self.folds.validated[index])
+        scored = [*plain, *(view._replace(weight=0) for view in every[len(plain) : len(details)])]
+        validation = (
+            list(map(_validation_sample, scored, grids)) if self.folds.validated[index] else []
+        )
         cells = torch.cat([grid.flatten(0, 1) for grid in grids])
         layout = torch.stack([F.adaptive_avg_pool2d(m[::8].float(), 4) for m in maps[: len(plain)]])
         return {
-            "unlabelled": cells[rng.integers(len(cells), size=UNLABELLED * len(views))],
+            "unlabelled": cells[rng.integers(len(cells), size=UNLABELLED * len(every))],
             "area": sum((view.mask >= 0).sum() for view in plain)
             / torch.tensor([backbone.cell**2]),
             "layout": layout.mean(dim=0).flatten().half(),
             **flatten("samples", samples),
             **flatten("bank", [BankFeatures.of(self.heads, settings, settings.cells, parts)]),
             **flatten("validation", validation),
+            **flatten(
+                "detail", [view._replace(image=view.image.permute(1, 2, 0)) for view in details]
+            ),
         }
 
     def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
@@ -182,6 +216,36 @@ class PretrainedTraining(Training):
 
     def bank_features(self, image: int) -> BankFeatures:
         return BankFeatures(**unflatten(self.cache, image, "bank")[0])
+
+    def add_decoder(
+        self, trainer: Trainer, state: ModelState, tuner: FusionTuner, predictions: Predictions
+    ) -> tuple[ModelState, Tensor | None]:
+        if not self.decoder_cell or not tuner.has_whole_masks():
+            return state, None
+        del self.samples  # the views take their place in memory
+        dtype = torch.bfloat16 if has_bfloat16(self.device) else torch.float16
+        views, held, plain, room = [], [], [], self.config.feature_megabytes * 1.5e6
+        images = sorted({image for _, image in predictions})
+        # A quarter of the images validate the decoder. They lie in one fold, as do near-duplicates.
+        first = min(
+            self.folds.used, key=lambda fold: not any(self.folds.holds(i, fold) for i in images)
+        )
+        quarter = [i for i in images if self.folds.holds(i, first)]
+        quarter = quarter if len(self.folds.used) == FOLDS else quarter[: -(-len(images) // FOLDS)]
+        for (number, image), folds in sorted(predictions.items()):
+            sample = self.cache.read(f"image {image}", f"validation.{number}.")
+            detail = self.cache.read(f"image {image}", f"detail.{number}.")
+            belief = torch.stack([tuner.belief(one).cpu() * one.held for one in folds]).sum(dim=0)
+            features = self.heads.standardise(sample["features"].to(self.device)).to("cpu", dtype)
+            views.append(
+                DecoderView(detail["image"], detail["mask"], features, belief.permute(1, 2, 0))
+            )
+            in_fold = self.folds.of(image, sample["places"]).view(features.shape[:2]) == first
+            held.append(in_fold & (image in quarter))
+            plain.append(bool(sample["weight"]))
+            if (room := room - sum(part.nbytes for part in views[-1])) < 0:
+                break
+        return fit_decoder(state, views, held, plain, self.config, trainer)
 
 
 def _validation_sample(view: View, grid: Tensor) -> ValidationSample:

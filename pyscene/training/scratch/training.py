@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
@@ -63,9 +63,13 @@ class ScratchTraining(Training):
         self.key = self.tiles, repr(self.network)
 
     def record(
-        self, index: int, views: list[View], kept: FeatureMaps | None, rng: np.random.Generator
+        self,
+        index: int,
+        views: Callable[..., list[View]],
+        kept: FeatureMaps | None,
+        rng: np.random.Generator,
     ) -> dict[str, Tensor]:
-        return flatten("view", views)
+        return flatten("view", views())
 
     def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
         self.views = CachedViews(trainer.cache, images, self.network.classifier.out_channels)

@@ -1,0 +1,109 @@
+"""The last stage of a fit: train a decoder, validate and calibrate it, and train it on the rest."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyscene.devices import mixed_precision
+from pyscene.model import ModelState
+from pyscene.model.bilateral import bilateral_upsample
+from pyscene.model.decoder import Decoder
+from pyscene.model.resize import resize_image
+from pyscene.ops.upsampling import upsample_argmax
+from pyscene.training.pretrained.config import PretrainedConfig
+from pyscene.training.pretrained.decoder import DecoderView, train_decoder
+from pyscene.training.trainer import Trainer
+from pyscene.training.tuning import bisect, class_ious, confusion_score
+
+USUAL_AREA, MOST = 30 * 512**2, 2.5
+"""``decoder_steps`` is for so many labelled pixels. Steps follow their root, up to this factor."""
+FIRST, LATER_RATE = 0.55, 0.7
+"""The share of the steps before validation, and the learning rate's factor after it."""
+SLACK = 0.02
+"""A decoder is dropped if it scores this much below the cells' own beliefs."""
+MAX_POINTS = 2_000_000
+"""Classes×pixels that are kept for calibration."""
+
+
+def fit_decoder(
+    state: ModelState,
+    views: Sequence[DecoderView],
+    held: Sequence[Tensor],
+    plain: Sequence[bool],
+    config: PretrainedConfig,
+    trainer: Trainer,
+) -> tuple[ModelState, Tensor | None]:
+    """The model with a decoder if one helps, and each class's IoU on the ``held`` cells."""
+    options, classes = state.settings.architecture["decoder"], len(state.classes)
+    decoder = Decoder(state.scaling.planes, views[0].features.shape[2], classes, **options)
+    pixels = torch.cat([view.pixels[::7, ::7].flatten(0, 1) for view in views]).float()
+    decoder.mean.copy_(pixels.mean(dim=0).half()[:, None, None])
+    decoder.std.copy_(pixels.std(dim=0, correction=0).clamp_min(1).half()[:, None, None])
+    area = sum(int((view.mask >= 0).sum()) for view, own in zip(views, plain, strict=True) if own)
+    steps = config.decoder_steps * min(math.sqrt(area / USUAL_AREA), MOST)
+
+    def labelled(keep: bool, among: Sequence[bool]) -> list[DecoderView]:
+        parts = []
+        for view, cells, _ in filter(lambda item: item[2], zip(views, held, among, strict=True)):
+            if (wanted := cells == keep).any():
+                spread = wanted.repeat_interleave(decoder.cell, 0).repeat_interleave(
+                    decoder.cell, 1
+                )
+                parts.append(
+                    view if wanted.all() else view._replace(mask=view.mask.where(spread, -1))
+                )
+        return [view for view in parts if view.mask.max() >= 0]
+
+    first, validation = labelled(False, [True] * len(views)), labelled(True, plain)
+    if not first or not validation:
+        return state, None
+    rate = config.decoder_learning_rate
+    train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
+    decoded, coarse, temperature = _validate(decoder, validation, state, trainer.device)
+    if confusion_score(decoded) < confusion_score(coarse) - SLACK:
+        return state, None
+    train_decoder(decoder, views, trainer, "Decoder", round((1 - FIRST) * steps), rate * LATER_RATE)
+    settings = dataclasses.replace(state.settings, decode=True, decoder_temperature=temperature)
+    decoder.to("cpu", torch.float16)
+    return dataclasses.replace(state, settings=settings, decoder=decoder), class_ious(decoded)
+
+
+def _validate(
+    decoder: Decoder, views: Sequence[DecoderView], state: ModelState, device: torch.device
+) -> tuple[Tensor, Tensor, float]:
+    """The confusion with and without the decoder, and the temperature that calibrates it."""
+    size, settings, samples = len(state.classes), state.settings, []
+    confusions = torch.zeros(2, size, size, device=device)
+    for view in views:
+        pixels, mask, features, belief = (part.to(device) for part in view)
+        pixels, belief, known = pixels.permute(2, 0, 1), belief.permute(2, 0, 1).float(), mask >= 0
+        with mixed_precision(device):
+            logits = decoder(pixels[None], decoder.summarise(features[None]), belief[None])[0]
+        logits[state.priors == 0] = -1e4
+        guide = resize_image(pixels, (4 * belief.shape[1], 4 * belief.shape[2]))
+        for confusion, fine in zip(
+            confusions,
+            (logits.softmax(0), bilateral_upsample(belief, guide, settings)),
+            strict=True,
+        ):
+            labels = upsample_argmax(fine.clamp(0, 1), *mask.shape)[0]
+            confusion += (
+                (mask[known].long() * size + labels[known])
+                .bincount(minlength=size**2)
+                .view(size, size)
+            )
+        truth = F.interpolate(
+            mask[None, None].float(), logits.shape[1:], mode="nearest-exact"
+        ).flatten()
+        rows = (truth >= 0).nonzero()[:: -(-len(views) * logits.numel() // MAX_POINTS) | 1, 0]
+        samples.append((logits.flatten(1)[:, rows].T, truth[rows]))
+    logits, truth = map(torch.cat, zip(*samples, strict=True))
+    accuracy = (logits.argmax(dim=1) == truth).float().mean()
+    sharpness = bisect(
+        lambda power: float((logits * power).softmax(dim=1).amax(dim=1).mean() - accuracy), 0.3, 1.2
+    )
+    return confusions[0], confusions[1], round(1 / sharpness, 3)
