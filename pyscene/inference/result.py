@@ -71,7 +71,7 @@ class Result:
 
     @cached_property
     def familiar(self) -> bool | None:
-        """False if the image is unlike all that the model remembers, so that its labels mean little.
+        """False if the image is unlike all that the model remembers; its labels then mean little.
 
         None if the model remembers fewer than four images, which is too few to tell.
         """

@@ -18,6 +18,8 @@ SPECK, CLICK = 4, 12
 """In pixels: a smaller object is a slip of the brush, and a shorter stroke a mere pointer."""
 CELLS_ACROSS = 2
 """What a fixed scale gives the small objects."""
+THIN = 9
+"""A decoder finds a line as easily as an object that is this many times as wide."""
 WORTH_TILES = 1.5
 """How many times finer a fixed scale must be, since tiles cost time and context."""
 MAX_SCALE = 4
@@ -77,7 +79,7 @@ def for_tiles(settings: Settings, cell: int, images: int, given: Collection[str]
 
 
 def object_sizes(labels: np.ndarray) -> list[tuple[int, float]]:
-    """The class of each connected region, and the side of a square of its area.
+    """The class of each connected region, and its size: the root of its area, if it is not thin.
 
     A region with nothing labelled around it may be a stroke on something larger. Its length is
     then all that we know of that thing.
@@ -97,7 +99,9 @@ def object_sizes(labels: np.ndarray) -> list[tuple[int, float]]:
         area = np.count_nonzero(own)
         outlined = 2 * np.count_nonzero(near < 0) <= near.size - area
         if outlined or length >= CLICK:
-            sizes.append((int(near.flat[own.argmax()]), area**0.5 if outlined else length))
+            perimeter = sum(np.count_nonzero(np.diff(own, axis=axis)) for axis in (0, 1))
+            size = min(area**0.5, THIN * 2 * area / max(perimeter, 1)) if outlined else length
+            sizes.append((int(near.flat[own.argmax()]), size))
     return sizes
 
 

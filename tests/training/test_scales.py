@@ -48,3 +48,11 @@ def test_one_tiny_class_among_many_does_not_decide():
             labels[copy * 300 :, (label - 2) * 200 :][:150, :150] = label
     assert scale_of(labels, 12) == 0
     assert scale_of(np.where(labels < 6, labels, 0), 6) > 0
+
+
+@pytest.mark.parametrize(("side", "expected"), [(500, 0), (3000, 28 / 36)])
+def test_long_cracks_get_tiles_where_a_whole_scene_would_lose_them(side, expected):
+    labels = np.zeros((side, side), np.int16)
+    for top in range(50, side, side // 4):
+        labels[top : top + 4, 10:-10] = 1
+    assert scale_of(labels, 2) == pytest.approx(expected, rel=0.02)
