@@ -7,7 +7,6 @@ from pyscene.data.images import (
     count_pages,
     fingerprint,
     read_bands,
-    read_image,
     read_pages,
 )
 from pyscene.data.matching import align_classes
@@ -28,7 +27,6 @@ __all__ = [
     "open_dataset",
     "palette",
     "read_bands",
-    "read_image",
     "read_pages",
     "to_rgb",
 ]

@@ -37,12 +37,13 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
         try:
             image = partial(_image, pair[-2])
             name = pair.name if isinstance(pair, Sample) else f"image-{fingerprint(image())}"
-            is_file = isinstance(pair[-2], str | os.PathLike)  # which may name its bands
+            given: Any = pair[-2]  # a file may name its bands
+            source = File.at(given) if isinstance(given, str | os.PathLike) else image
             has_ones |= bool((_ids(pair[-1]) == 1).any())
             found.append(
                 (
                     name,
-                    File.at(pair[-2]) if is_file else image,
+                    source,
                     pair[-1],
                     f"the mask of pair {index}",
                 )

@@ -13,7 +13,6 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pyscene.data.rasters import check_page, check_size, decoding, masked, open_raster, upright
-from pyscene.data.rgb import to_rgb
 from pyscene.data.tiffs import MAX_BANDS, is_tiff, list_pages, open_tiff
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -59,13 +58,6 @@ def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
             values = read_deep_color_png(content, picture)
             return _checked(values[..., : 3 if values.shape[2] > 2 else 1], str(file))
         return _bands_of(picture, str(file))
-
-
-def read_image(image: ImageLike, page: int | None = None) -> np.ndarray:
-    """An image as H×W×3 uint8: `to_rgb` of `read_bands`."""
-    pixels = read_bands(image, page)
-    is_picture = pixels.dtype == np.uint8 and pixels.shape[2] == 3
-    return to_rgb(pixels, () if is_picture else band_names(image))
 
 
 def read_pages(path: StrPath | File) -> Iterator[np.ndarray]:
