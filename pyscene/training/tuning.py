@@ -96,7 +96,7 @@ class FusionTuner:
                 outlined + int((differs & known).sum()),
                 open_ + int((differs & ~known).sum()),
             )
-        return 2 * labelled > len(self.views) or outlined > open_
+        return labelled > 0.8 * len(self.views) or 3 * outlined > open_
 
     def fit(self) -> tuple[Settings, Tensor]:
         """The settings, and each class's IoU with them, which is NaN where it cannot be told."""

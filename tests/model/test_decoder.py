@@ -134,3 +134,12 @@ def test_the_loss_is_cross_entropy_plus_dice_over_the_labelled_pixels():
     torch.testing.assert_close(
         segmentation_loss(logits, labels, weights), entropy + 1 - dice.mean()
     )
+
+
+def test_strokes_that_show_no_outline_still_give_thin_lines(options):
+    dots = np.zeros((64, 64), bool)
+    dots[4::12, 1::3] = True
+    pairs = [(image, np.where(dots, labels, -1)) for image, labels in wires(3)]
+    model = pyscene.fit(pairs, **options | {"decoder_steps": 600})
+    assert pyscene.evaluate(model, wires(4, seed=1)).per_class["wire"].iou > 0.7
+    assert model.held_out == {}

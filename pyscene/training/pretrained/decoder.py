@@ -19,9 +19,9 @@ from pyscene.training.trainer import Stage, Trainer
 
 BATCH, CROP_CELLS = 6, {8: 10, 16: 8, 24: 5}
 """Crops in a batch, and a crop's side by the pixels in a cell's side."""
-BY_CLASS, TURNED = 0.3, 0.25
+BY_CLASS, TURNED = 0.5, 0.25
 """The shares of crops that are placed on a class drawn evenly, and that are turned or mirrored."""
-JITTER, CHANNEL_DROPOUT, CELL_DROPOUT = 0.1, 0.4, 0.1
+JITTER, CHANNEL_DROPOUT, CELL_DROPOUT = 0.2, 0.4, 0.1
 """Without dropout, the decoder would recognise each view by its features."""
 BALANCE = 0.1
 """A pixel's weight is its class's frequency to minus this. More inflates small classes' areas."""

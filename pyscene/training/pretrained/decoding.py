@@ -16,6 +16,7 @@ from pyscene.model.resize import resize_image
 from pyscene.ops.upsampling import upsample_argmax
 from pyscene.training.pretrained.config import PretrainedConfig
 from pyscene.training.pretrained.decoder import DecoderView, train_decoder
+from pyscene.training.pretrained.pseudo_labels import pseudo_labelled
 from pyscene.training.trainer import Trainer
 from pyscene.training.tuning import bisect, class_ious, confusion_score
 
@@ -23,6 +24,8 @@ USUAL_AREA, MOST = 30 * 512**2, 2.5
 """``decoder_steps`` is for so many labelled pixels. Steps follow their root, up to this factor."""
 FIRST, LATER_RATE = 0.55, 0.7
 """The share of the steps before validation, and the learning rate's factor after it."""
+STROKE_SHARE, STROKE_TEMPERATURE = 0.15, 2.5
+"""Pseudo-labels are learned in few steps, and are often wrong where the decoder is sure of them."""
 SLACK = 0.02
 """A decoder is dropped if it scores this much below the cells' own beliefs."""
 MAX_POINTS = 2_000_000
@@ -38,11 +41,7 @@ def fit_decoder(
     trainer: Trainer,
 ) -> tuple[ModelState, Tensor | None]:
     """The model with a decoder if one helps, and each class's IoU on the ``held`` cells."""
-    options, classes = state.settings.architecture["decoder"], len(state.classes)
-    decoder = Decoder(state.scaling.planes, views[0].features.shape[2], classes, **options)
-    pixels = torch.cat([view.pixels[::7, ::7].flatten(0, 1) for view in views]).float()
-    decoder.mean.copy_(pixels.mean(dim=0).half()[:, None, None])
-    decoder.std.copy_(pixels.std(dim=0, correction=0).clamp_min(1).half()[:, None, None])
+    decoder = _new_decoder(state, views)
     area = sum(int((view.mask >= 0).sum()) for view, own in zip(views, plain, strict=True) if own)
     steps = config.decoder_steps * min(math.sqrt(area / USUAL_AREA), MOST)
 
@@ -67,9 +66,35 @@ def fit_decoder(
     if confusion_score(decoded) < confusion_score(coarse) - SLACK:
         return state, None
     train_decoder(decoder, views, trainer, "Decoder", round((1 - FIRST) * steps), rate * LATER_RATE)
+    return _with_decoder(state, decoder, temperature), class_ious(decoded)
+
+
+def fit_decoder_to_strokes(
+    state: ModelState,
+    views: Sequence[DecoderView],
+    beliefs: Sequence[Tensor],
+    config: PretrainedConfig,
+    trainer: Trainer,
+) -> ModelState:
+    """``beliefs`` are those that ``state`` gives the views. Nothing can validate this decoder."""
+    decoder, steps = _new_decoder(state, views), round(STROKE_SHARE * config.decoder_steps)
+    views = pseudo_labelled(views, beliefs, decoder.cell, trainer)
+    train_decoder(decoder, views, trainer, "Decoder", steps, config.decoder_learning_rate)
+    return _with_decoder(state, decoder, STROKE_TEMPERATURE)
+
+
+def _new_decoder(state: ModelState, views: Sequence[DecoderView]) -> Decoder:
+    options, classes = state.settings.architecture["decoder"], len(state.classes)
+    decoder = Decoder(state.scaling.planes, views[0].features.shape[2], classes, **options)
+    pixels = torch.cat([view.pixels[::7, ::7].flatten(0, 1) for view in views]).float()
+    decoder.mean.copy_(pixels.mean(dim=0).half()[:, None, None])
+    decoder.std.copy_(pixels.std(dim=0, correction=0).clamp_min(1).half()[:, None, None])
+    return decoder
+
+
+def _with_decoder(state: ModelState, decoder: Decoder, temperature: float) -> ModelState:
     settings = dataclasses.replace(state.settings, decode=True, decoder_temperature=temperature)
-    decoder.to("cpu", torch.float16)
-    return dataclasses.replace(state, settings=settings, decoder=decoder), class_ious(decoded)
+    return dataclasses.replace(state, settings=settings, decoder=decoder.to("cpu", torch.float16))
 
 
 def _validate(

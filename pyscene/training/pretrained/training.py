@@ -16,7 +16,7 @@ from pyscene.devices import has_bfloat16
 from pyscene.errors import InputError
 from pyscene.inference.inputs import FeatureMaps, extract
 from pyscene.inference.strategies import Strategy, View
-from pyscene.model import ModelState, Settings
+from pyscene.model import ModelState, Segmenter, Settings
 from pyscene.model.heads import Heads, PretrainedHeads
 from pyscene.model.memory import BankFeatures
 from pyscene.model.resize import resize_image, resize_labels
@@ -26,7 +26,7 @@ from pyscene.training.cross_validation import FOLDS, POINTS, Folds, ValidationSa
 from pyscene.training.pretrained.classifier import train_classifier
 from pyscene.training.pretrained.config import PretrainedConfig
 from pyscene.training.pretrained.decoder import DecoderView, decoder_options
-from pyscene.training.pretrained.decoding import fit_decoder
+from pyscene.training.pretrained.decoding import fit_decoder, fit_decoder_to_strokes
 from pyscene.training.pretrained.metric import MetricTrainer
 from pyscene.training.pretrained.samples import BalancedSampler, PatchSamples, augmented
 from pyscene.training.scales import choose_scale, for_tiles
@@ -47,6 +47,8 @@ MAX_SAMPLES = 512
 """Cells of one view to train on. The rest are much like them."""
 UNLABELLED, STATISTICS_CELLS = 16, 16_000
 """Cells drawn whatever their labels, for the features' statistics: of each view, and in all."""
+STROKE_VIEWS = 32
+"""The most views whose strokes are completed for the decoder."""
 GAINS, BAND_GAIN = (0.4, 0.5, 0.5, 1.0), 0.5
 """The deviation that each layer's features get. Early ones overfit, so they count for less.
 
@@ -220,8 +222,9 @@ class PretrainedTraining(Training):
     def add_decoder(
         self, trainer: Trainer, state: ModelState, tuner: FusionTuner, predictions: Predictions
     ) -> tuple[ModelState, Tensor | None]:
-        if not self.decoder_cell or not tuner.has_whole_masks():
+        if not self.decoder_cell:
             return state, None
+        final, beliefs = None if tuner.has_whole_masks() else Segmenter(state, self.device), []
         del self.samples  # the views take their place in memory
         dtype = torch.bfloat16 if has_bfloat16(self.device) else torch.float16
         views, held, plain, room = [], [], [], self.config.feature_megabytes * 1.5e6
@@ -243,8 +246,18 @@ class PretrainedTraining(Training):
             in_fold = self.folds.of(image, sample["places"]).view(features.shape[:2]) == first
             held.append(in_fold & (image in quarter))
             plain.append(bool(sample["weight"]))
-            if (room := room - sum(part.nbytes for part in views[-1])) < 0:
+            if final:
+                picture, maps = (
+                    sample[key][None].to(self.device) for key in ("picture", "features")
+                )
+                fused = final.believe(final.encode(picture, maps.permute(0, 3, 1, 2))).fused
+                beliefs.append(fused[0].permute(1, 2, 0).cpu())
+            if (room := room - sum(part.nbytes for part in views[-1])) < 0 or len(
+                beliefs
+            ) == STROKE_VIEWS:
                 break
+        if final:
+            return fit_decoder_to_strokes(state, views, beliefs, self.config, trainer), None
         return fit_decoder(state, views, held, plain, self.config, trainer)
 
 

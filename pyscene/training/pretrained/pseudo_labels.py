@@ -1,0 +1,121 @@
+"""Complete masks of strokes, which show no outline, so that a decoder can learn from them.
+
+A classifier of each pixel's colour and texture is multiplied with the cells' belief, and
+cross-validation on the strokes sets the power of each. That classifier is not kept.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyscene.training.optimizer import OptimizerConfig
+from pyscene.training.pretrained.decoder import DecoderView
+from pyscene.training.trainer import Stage, Trainer
+
+SIGMAS = (0.7, 1.5, 3.0, 6.0)
+HIDDEN, STEPS, BATCH, NOISE = 48, 300, 512, 0.3
+MAX_PIXELS = 20_000  # of one view, to train on
+CELL_POWERS, PIXEL_POWERS = (0.25, 0.5, 1, 1.5), (0.25, 0.5, 0.75)
+PRIOR_FLOOR = 0.02
+"""Without it, the estimate of a rare class's frequency falls to 0."""
+
+
+def pseudo_labelled(
+    views: Sequence[DecoderView], beliefs: Sequence[Tensor], cell: int, trainer: Trainer
+) -> list[DecoderView]:
+    """The views with every pixel labelled, and with the ``beliefs`` of the final model."""
+
+    def cell_logs(belief: Tensor) -> Tensor:
+        planes = F.interpolate(belief.permute(2, 0, 1)[None], scale_factor=cell, mode="bilinear")
+        return (planes[0].permute(1, 2, 0) + 0.01).log()
+
+    parts = []
+    for view in (view for view in views if view.mask.max() >= 0):
+        known = (view.mask >= 0).nonzero()
+        rows, columns = known[:: -(-len(known) // MAX_PIXELS)].T
+        planes = local_features(view.pixels), cell_logs(view.belief), view.mask.long()
+        parts.append([plane[rows, columns] for plane in planes])
+    features, of_cells, labels = map(torch.cat, zip(*parts, strict=True))
+    counts = labels.bincount(minlength=of_cells.shape[1])
+    mean, deviation = features.mean(dim=0), features.std(dim=0, correction=0).clamp_min(1e-2)
+
+    def train(chosen: Tensor, name: str) -> Callable[[Tensor], Tensor]:
+        """A function from features to log-probabilities, with all classes equally likely."""
+        inputs, targets = (features[chosen] - mean) / deviation, labels[chosen]
+        cumulative = (1 / targets.bincount()[targets]).double().cumsum(0).numpy()
+        network = nn.Sequential(
+            nn.Linear(len(mean), HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, len(counts))
+        )
+
+        def loss(rng: np.random.Generator) -> Tensor:
+            rows = torch.from_numpy(
+                cumulative.searchsorted(rng.random(BATCH) * cumulative[-1], "right")
+            )
+            noise = torch.from_numpy(rng.standard_normal((BATCH, len(mean)), np.float32))
+            return F.cross_entropy(network(inputs[rows] + NOISE * noise), targets[rows])
+
+        optimizer = OptimizerConfig("adamw", "linear", 0.01, weight_decay=0.3)
+        trainer.run(Stage(name, STEPS, optimizer, network, network[2], loss), network)
+        return lambda given: (network((given - mean) / deviation).softmax(dim=-1) + 0.002).log()
+
+    # Pixels lie in the order of views and rows, so a third of them is an image or a part of one.
+    folds, of_pixels = torch.arange(len(labels)) * 3 // len(labels), torch.zeros_like(of_cells)
+    for fold in range(3 * (len(labels) >= 3)):
+        of_pixels[folds == fold] = train(folds != fold, f"Pixels without fold {fold + 1}")(
+            features[folds == fold]
+        )
+    a, b = min(
+        itertools.product(CELL_POWERS, PIXEL_POWERS),
+        key=lambda ab: float(
+            F.cross_entropy(ab[0] * of_cells + ab[1] * of_pixels, labels, 1 / counts.clamp_min(1))
+        ),
+    )
+    classify = train(folds >= 0, "Pixels")
+
+    def logits(view: DecoderView, belief: Tensor) -> Tensor:
+        found = a * cell_logs(belief) + b * classify(local_features(view.pixels))
+        return found.masked_fill_(counts == 0, -torch.inf)
+
+    # Strokes say nothing of how common a class is, so EM estimates that (Saerens et al., 2002).
+    sample = torch.cat(
+        [logits(*pair)[::7, ::7].flatten(0, 1) for pair in zip(views[:8], beliefs, strict=False)]
+    )
+    prior = torch.zeros(len(counts))
+    for _ in range(20):
+        prior = ((sample + prior).softmax(dim=1).mean(dim=0) + PRIOR_FLOOR).log()
+    return [
+        view._replace(
+            mask=view.mask.where(
+                view.mask >= 0, (logits(view, belief) + prior).argmax(dim=2).short()
+            ),
+            belief=belief,
+        )
+        for view, belief in zip(views, beliefs, strict=True)
+    ]
+
+
+def local_features(pixels: Tensor) -> Tensor:
+    """H×W×planes to H×W×F: at each scale, the colour, the slope and the Hessian's eigenvalues."""
+    previous = planes = pixels.permute(2, 0, 1)[None].float()
+    parts = [planes]
+    for sigma in SIGMAS:
+        radius, count = round(2.5 * sigma), planes.shape[1]
+        taps = (torch.arange(-radius, radius + 1.0).square() / (-2 * sigma**2)).softmax(dim=0)
+        taps, smooth = taps.expand(count, 1, 1, -1), F.pad(planes, [radius] * 4, mode="replicate")
+        smooth = F.conv2d(F.conv2d(smooth, taps, groups=count), taps.mT, groups=count)
+        grey = F.pad(smooth.mean(dim=1, keepdim=True), [1] * 4, mode="replicate")
+        down, across = grey[..., 2:, :] - grey[..., :-2, :], grey[..., 2:] - grey[..., :-2]
+        yy, xx = grey.diff(2, dim=2)[..., 1:-1], grey.diff(2, dim=3)[..., 1:-1, :]
+        gap = torch.hypot(yy - xx, (down[..., 2:] - down[..., :-2]) / 2)
+        parts += [
+            previous - smooth,
+            torch.hypot(down[..., 1:-1], across[..., 1:-1, :]),
+            yy + xx + gap,
+            yy + xx - gap,
+        ]
+        previous = smooth
+    return torch.cat([*parts, previous], dim=1)[0].permute(1, 2, 0)
