@@ -68,9 +68,11 @@ class Settings:
     # The decoder, and what added images change in its result
     decode: bool = False
     decoder_temperature: float = 1.0
-    correction_cells: int = 3072
+    correction_cells: int = 4096
     correction_ridge: float = 0.05
-    correction_gain: float = 1.7
+    correction_rate: float = 2.0
+    correction_gain: float = 2.0
+    correction_power: float = 3.0
 
     # Joint bilateral upsampling
     edges: int = 0
@@ -96,8 +98,8 @@ _RANGES: dict[str, tuple[float, float]] = {
         "neighbours spread_cells added_tiles": (1, 1024),
         "temperature decoder_temperature unseen_weight edge_contrast correction_ridge": (0.01, 100),
         "balance vote_balance": (-2, 2),
-        "sharpness edge_reach": (0.1, 10),
-        "scale correction_gain": (0, 8),
+        "sharpness edge_reach correction_rate": (0.1, 10),
+        "scale correction_gain correction_power": (0, 8),
         "correction_cells": (1, 8192),
         "overlap": (0, 0.5),
         "max_aspect": (1, 64),

@@ -45,7 +45,7 @@ def measure_errors(cells: Tensor, predicted: Tensor, mask: Tensor) -> tuple[Tens
     priority = F.normalize(rarity, p=1, dim=0) + F.normalize(sizes.sum(dim=1), p=1, dim=0)
     largest = sizes.topk(ERROR_CLASSES).indices
     errors = F.pad(errors, (0, 0, 0, ERROR_CLASSES)).take_along_dim(largest[..., None], dim=1)
-    keys = F.normalize(cells.flatten(0, 1), p=torch.inf)
+    keys = F.normalize(_hashed(cells.flatten(0, 1)), p=torch.inf)
     keys, errors = (
         (part.clamp(-1, 1) * CODE_RANGE).round().to(torch.int8) for part in (keys, errors)
     )
@@ -67,7 +67,7 @@ class Corrections(nn.Module):
 
     def __init__(self, memory: Memory, seen: Tensor, settings: Settings) -> None:
         super().__init__()
-        memory = memory.subset(memory.current())
+        memory, self.settings = memory.subset(memory.current()), settings
         starts = memory.error_counts.cumsum(0) - memory.error_counts
         ranks = torch.arange(len(memory.errors)) - starts.repeat_interleave(memory.error_counts)
         rows = ranks.argsort(stable=True)[: settings.correction_cells]  # as many of each image
@@ -85,14 +85,25 @@ class Corrections(nn.Module):
 
     def forward(self, cells: Tensor) -> Tensor:
         """B×rows×columns×F to B×(classes·points²)×rows×columns, to be added to probabilities."""
-        return (self._similarity(F.normalize(cells, dim=3)) @ self.weights).permute(0, 3, 1, 2)
+        return (self._similarity(F.normalize(_hashed(cells), dim=3)) @ self.weights).permute(
+            0, 3, 1, 2
+        )
 
     def _similarity(self, queries: Tensor) -> Tensor:
         """0 for unrelated cells, so that a lone stroke does not shift the whole image."""
-        return (queries @ self.keys.T).exp_().sub_(1).div_(math.e - 1)
+        rate = self.settings.correction_rate
+        return (queries * rate @ self.keys.T).exp_().sub_(1).div_(math.expm1(rate))
 
 
-def corrected(probabilities: Tensor, changes: Tensor) -> Tensor:
+def corrected(probabilities: Tensor, changes: Tensor, settings: Settings) -> Tensor:
+    """The regression's noise flattens probabilities. A power restores them, and moves no label."""
     changes = F.pixel_shuffle(changes, ERROR_POINTS)
-    changed = F.interpolate(changes, probabilities.shape[2:], mode="bilinear").add_(probabilities)
-    return changed.clamp_min_(1e-9).div_(changed.sum(dim=1, keepdim=True))
+    changes = F.interpolate(changes, probabilities.shape[2:], mode="bilinear")
+    power = 1 + settings.correction_power * changes.abs().sum(dim=1, keepdim=True).clamp_max(0.5)
+    changed = changes.add_(probabilities).clamp_min_(1e-6).pow_(power)
+    return changed / changed.sum(dim=1, keepdim=True)
+
+
+def _hashed(features: Tensor) -> Tensor:
+    """Feature hashing to a third of the width, which keeps inner products but for a little noise."""
+    return F.pad(features, (0, -features.shape[-1] % 3)).unflatten(-1, (3, -1)).sum(dim=-2)

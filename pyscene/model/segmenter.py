@@ -105,7 +105,7 @@ class Segmenter(nn.Module):
             logits.masked_fill_(self.fusion.unseen, -torch.inf)
         probabilities = logits.div_(self.settings.decoder_temperature).softmax(dim=1)
         return (
-            corrected(probabilities, context[:, decoder.width :])
+            corrected(probabilities, context[:, decoder.width :], self.settings)
             if self.corrections
             else probabilities
         )
