@@ -18,7 +18,7 @@ TEST = landscapes(8, seed=1)
 def test_a_model_fitted_on_one_device_labels_alike_on_both(
     preset, scale, fitted_on, tiny, tmp_path
 ):
-    options = tiny if preset == "dinov2" else QUICK | {"preset": preset} | BRIEF.get(preset, {})
+    options = (tiny if "dinov2" in preset else QUICK) | {"preset": preset} | BRIEF.get(preset, {})
     model = pyscene.fit(landscapes(12), classes=LANDSCAPE, scale=scale, device=fitted_on, **options)
     model.add(landscapes(1, seed=2), LANDSCAPE)
     model.save(path := tmp_path / "model.safetensors")
