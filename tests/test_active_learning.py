@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import pyscene
-from pyscene import active_learning
-from tests.scenes import landscapes
+from pyscene.active_learning import cache, design
+from pyscene.backbones import PretrainedBackbone
+from tests.scenes import LANDSCAPE, landscapes
 
 YELLOW, VIOLET = (250, 230, 20), (150, 20, 200)
 
@@ -58,13 +60,34 @@ def test_a_gain_is_the_variance_that_an_image_takes_away():
         return (doubted @ (cells.T @ cells).inverse() * doubted).sum()
 
     expected = [variance(known) - variance(torch.cat([known, offer])) for offer in offers]
-    gains = active_learning._gains(offers, known.T @ known, doubted.T @ doubted)
+    gains = design._gains(offers, known.T @ known, doubted.T @ doubted)
     torch.testing.assert_close(gains, torch.stack(expected))
 
 
 def test_a_pool_larger_than_the_final_round_gives_the_same_first_picks(pretrained, monkeypatch):
     pool = [*images(6, 1), *images(4, 2, ball=YELLOW), *images(2, 3, ball=VIOLET)]
     expected = indices(pool, pyscene.suggest(pool, pretrained, 2))
-    monkeypatch.setattr(active_learning, "FINALISTS", 7)
+    monkeypatch.setattr(design, "FINALISTS", 7)
     picks = indices(pool, pyscene.suggest(pool, pretrained, 12))
     assert (picks[:2], sorted(picks)) == (expected, list(range(12)))
+
+
+def test_a_second_run_needs_no_backbone_even_after_an_add(pretrained, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYSCENE_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "new").mkdir()
+    pool = [*images(4, 1), *images(2, 2, ball=YELLOW), *images(2, 3, ball=VIOLET)]
+    for index, image in enumerate(pool):
+        Image.fromarray(image).save(folder / f"{index}.png")
+    pyscene.suggest(folder, pretrained, 3)
+    pretrained.add(landscapes(1, 2, ball=YELLOW), [*LANDSCAPE[:2], "sun"])
+    expected = indices(pool, pyscene.suggest(pool, pretrained, 7))
+    with monkeypatch.context() as patch:
+        patch.setattr(PretrainedBackbone, "forward", None)
+        assert [int(path.stem) for path in pyscene.suggest(folder, pretrained, 7)] == expected
+
+    files = list((tmp_path / "cache" / "suggest").iterdir())
+    monkeypatch.setattr(cache, "MAX_BYTES", 3 * files[0].stat().st_size)
+    files[0].write_bytes(b"damaged")
+    Image.fromarray(landscapes(1)[0][0]).save(folder / f"{expected[0]}.png")  # now a remembered one
+    assert {int(path.stem) for path in pyscene.suggest(folder, pretrained, 7)} == set(expected[1:])
+    assert sum(file.stat().st_size for file in files[0].parent.iterdir()) <= cache.MAX_BYTES

@@ -105,5 +105,5 @@ def corrected(probabilities: Tensor, changes: Tensor, settings: Settings) -> Ten
 
 
 def _hashed(features: Tensor) -> Tensor:
-    """Feature hashing to a third of the width, which keeps inner products but for a little noise."""
+    """Feature hashing to a third of the width, which keeps inner products up to a little noise."""
     return F.pad(features, (0, -features.shape[-1] % 3)).unflatten(-1, (3, -1)).sum(dim=-2)

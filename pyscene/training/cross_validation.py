@@ -17,7 +17,7 @@ USUAL_CLASSES = 64
 BLOCKS = 4
 POINTS = 4
 """A cell is scored at this many points of its mask along each side."""
-NEAR, SAME = 0.4, 0.02
+NEAR, SAME = 0.3, 0.02
 """Near-duplicates are closer than the first share of most pairs' distance, or than the second."""
 
 
