@@ -6,6 +6,7 @@
 #include "kernels/hinge.h"
 #include "kernels/knn.h"
 #include "kernels/pool.h"
+#include "kernels/transformer.h"
 #include "kernels/upsample.h"
 
 namespace pyscene {
@@ -43,6 +44,7 @@ struct Backend {
   void (*pool_forward)(const Pool&, Context&);
   void (*pool_backward)(const Pool&, Context&);
   void (*upsample_argmax)(const UpsampleArgmax&, Context&);
+  const TransformerKernels* transformer = nullptr;  // only the CPU has them
 };
 
 namespace cuda {

@@ -51,6 +51,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return cpu_has_bfloat16() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def has_integer_products(device: torch.device) -> bool:
+    """Whether our kernels multiply integers there faster than torch multiplies floats."""
+    return device.type == "cpu" and ops.build_info().vector_level in ("avx2", "avx512")
+
+
 def fast_type(device: torch.device) -> torch.dtype:
     """The type in which a frozen network runs fastest."""
     if device.type == "cuda":

@@ -3,6 +3,8 @@
 
 namespace pyscene::PYSCENE_LEVEL {
 
+constexpr TransformerKernels kTransformer{linear_bytes, pack_linear, feed_forward, attention};
+
 extern const Backend backend{PYSCENE_STRING(PYSCENE_LEVEL),
                              knn,
                              knn_belief,
@@ -11,6 +13,7 @@ extern const Backend backend{PYSCENE_STRING(PYSCENE_LEVEL),
                              hinge,
                              pool_forward,
                              pool_backward,
-                             upsample_argmax};
+                             upsample_argmax,
+                             &kTransformer};
 
 }  // namespace pyscene::PYSCENE_LEVEL

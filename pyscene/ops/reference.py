@@ -66,3 +66,23 @@ def pairwise_hinge_loss(
 def pyramid_pool(features: Tensor, levels: int = 2) -> Tensor:
     grids = [F.adaptive_avg_pool2d(features, 2**level) for level in range(levels)]
     return torch.cat([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids], 1)
+
+
+def feed_forward(
+    tokens: Tensor,
+    first: tuple[Tensor, Tensor],
+    second: tuple[Tensor, Tensor] | None = None,
+    *,
+    epsilon: float | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """For tokens×features. A layer is its weight and its bias."""
+    x = tokens if epsilon is None else F.layer_norm(tokens, tokens.shape[1:], eps=epsilon)
+    x = F.linear(F.gelu(F.linear(x, *first)), *second) if second else F.linear(x, *first)
+    return x if residual is None else x + residual
+
+
+def attention(tokens: Tensor) -> Tensor:
+    """For tokens×features, in heads of 64."""
+    queries, keys, values = tokens.unflatten(1, (3, -1, 64)).permute(1, 2, 0, 3)
+    return ((queries @ keys.mT / 8).softmax(2) @ values).transpose(0, 1).flatten(1)

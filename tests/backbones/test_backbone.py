@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import transformers
 
 import pyscene
 from pyscene.backbones import PretrainedBackbone, hub
+from pyscene.devices import has_integer_products
 from tests.scenes import LANDSCAPE, landscapes, save_backbone
 
 IMAGE = landscapes(1)[0][0]
@@ -32,12 +35,18 @@ KINDS = {
 }
 
 
-def save_network(kind, folder):
+WIDE = {"hidden_size": 128, "initializer_range": 0.05, "image_size": 70}  # as our kernels need
+CPU = torch.device("cpu")
+
+
+def save_network(kind, folder, **changes):
     torch.manual_seed(0)
-    config = getattr(transformers, f"{kind}Config")(**KINDS[kind])
+    config = getattr(transformers, f"{kind}Config")(**KINDS[kind] | changes)
     network = getattr(transformers, f"{kind}Model")(config).eval().requires_grad_(False)
     for name, weights in network.named_parameters():
-        if "norm" in name:  # or a norm that is applied twice, or left out, would not show
+        if (
+            weights.dim() == 1 or "token" in name
+        ):  # or one that is applied twice, or left out, would not show
             weights.add_(0.1 * torch.randn_like(weights))
     network.save_pretrained(folder)
     return network
@@ -65,6 +74,84 @@ def test_each_layer_is_that_of_transformers(kind, precision, tmp_path, monkeypat
     for found, wanted in zip(backbone(images).split(backbone.channels, 1), expected, strict=True):
         error = (found.flatten(2).mT - wanted).norm() / wanted.norm()
         assert error < (1e-4 if precision == torch.float32 else 0.15)
+
+
+@pytest.fixture
+def quantised(monkeypatch):
+    monkeypatch.setattr("pyscene.backbones.pretrained.has_integer_products", lambda device: True)
+
+
+def noise(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.usefixtures("quantised")
+@pytest.mark.parametrize("depths", [(), (1 / 2, 0, 1 / 4, 1 / 2)])
+@pytest.mark.parametrize("kind", ["Dinov2", "Dinov2WithRegisters"])
+def test_the_quantised_dinov2_is_close_to_that_of_transformers(kind, depths, tmp_path):
+    network = save_network(kind, tmp_path, **WIDE)
+    plain = PretrainedBackbone.named(str(tmp_path), depths)
+    assert plain.source["weights"] == hub.fingerprint_weights(network)
+    for size in [(14, 14), (70, 70), (42, 154)]:
+        images = noise(2, 5, *size)
+        found, expected = plain.on(CPU)(images), plain(images)
+        assert 1e-4 < ((found - expected).norm(dim=1) / expected.norm(dim=1)).max() < 0.04
+        assert torch.equal(plain.on(CPU)(images[1:]), found[1:])
+    for other in (copy.deepcopy(plain.on(CPU)), pickle.loads(pickle.dumps(plain.on(CPU)))):
+        assert torch.equal(other(images), found)
+    assert plain.on(CPU)._network is None
+    assert torch.equal(pickle.loads(pickle.dumps(plain))(images), expected)
+
+
+@pytest.mark.usefixtures("quantised")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"use_swiglu_ffn": True},
+        {"hidden_act": "relu"},
+        {"qkv_bias": False},
+        {"num_attention_heads": 4},
+    ],
+    ids=str,
+)
+def test_a_dinov2_that_our_kernels_do_not_run_is_left_to_transformers(
+    change, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pyscene.backbones.pretrained.fast_type", lambda device: torch.float32)
+    save_network("Dinov2", tmp_path, **WIDE | change)
+    plain, images = PretrainedBackbone.named(str(tmp_path)), noise(1, 3, 28, 42)
+    assert torch.equal(plain.on(CPU)(images), plain(images))
+
+
+@pytest.mark.parametrize("kind", ["Dinov2WithRegisters", "DINOv3ViT"])
+def test_no_layer_runs_after_the_last_that_is_read(kind, tmp_path):
+    save_network(kind, tmp_path)
+    short, whole = (PretrainedBackbone.named(str(tmp_path), d) for d in ([1 / 2], [1 / 2, 1]))
+    images = noise(1, 3, 2 * short.cell, 3 * short.cell)
+    assert torch.equal(short(images), whole(images)[:, :32])
+    assert len(list(short.network.parameters())) < 0.6 * len(list(whole.network.parameters()))
+
+
+def test_weights_that_change_before_transformers_loads_them_are_refused(tmp_path):
+    save_network("Dinov2", tmp_path, **WIDE)
+    backbone = PretrainedBackbone.named(str(tmp_path))
+    save_network("Dinov2", tmp_path, **WIDE | {"initializer_range": 0.1})
+    with pytest.raises(pyscene.InputError, match="have changed"):
+        backbone(noise(1, 3, 14, 14))
+
+
+@pytest.mark.usefixtures("dinov2")
+@pytest.mark.skipif(not has_integer_products(CPU), reason="needs AVX2")
+def test_the_default_backbone_is_close_to_float32_and_needs_no_transformers():
+    program = """if True:
+        import sys, numpy, pyscene
+        pyscene.load("outdoor-dinov2", device="cpu").label(numpy.zeros((8, 8)))
+        assert "transformers" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+    plain = PretrainedBackbone.named(hub.DEFAULT_BACKBONE)
+    images = F.interpolate(torch.tensor(np.array(IMAGE)).permute(2, 0, 1)[None], (224, 224))
+    assert F.cosine_similarity(plain.on(CPU)(images).float(), plain(images)).mean() > 0.995
 
 
 @pytest.mark.parametrize("scale", [0, 2])
@@ -144,7 +231,8 @@ def test_the_hub_is_asked_for_the_revision_that_a_model_was_fitted_on(monkeypatc
         lambda name, **options: asked.append(options["revision"]) or load(name, **options),
     )
     architecture = pyscene.load("outdoor-dinov2").settings.architecture
-    source = PretrainedBackbone.named(architecture["backbone"]).source
+    backbone = PretrainedBackbone.named(architecture["backbone"])
+    source, _ = backbone.source, backbone.network
     revision, weights = hub.PINNED[architecture["backbone"]]
     assert set(asked) == {revision} == {architecture["revision"], source["revision"]}
     assert source["weights"] == weights
