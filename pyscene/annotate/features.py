@@ -15,6 +15,8 @@ from pyscene.model.resize import resize_image
 
 CELLS, MAX_SIDE, TOKEN_SIZE = 1400, 24, 768
 """An image's cells, the most pixels along one, and the length that tokens are projected to."""
+POINTS = 4
+"""Along each side of a cell, for work that needs only a sample of the pixels."""
 EARLY_LAYER_GAIN = 0.7
 COLOR_GAIN, RIDGE_GAIN, ENERGY_GAIN = 0.1, 0.14, 0.1
 SIGMAS = (0.7, 1.4, 2.8, 5.6, 11.2)
@@ -30,8 +32,10 @@ class ImageFeatures(NamedTuple):
     blocks: Tensor
     """(Rows+1)×(columns+1)×P×side²: the pixels' features, cut at the centres of the cells.
 
-    So each block lies between four tokens. The first feature is 1.
+    So each block lies between four tokens. The first feature is 1, and the next three the colour.
     """
+    points: Tensor
+    """P×h×w: those features at each cell's `POINTS`."""
 
     @property
     def side(self) -> int:
@@ -48,16 +52,18 @@ class ImageFeatures(NamedTuple):
         rows, columns = ((places + 0.5) * zoom).long().T
         return rows, columns
 
+    def interpolate(self, grid: Tensor, places: Tensor) -> Tensor:
+        """Rows×columns×D values, at N×2 rows and columns of the image."""
+        xy = ((places + 0.5) / torch.tensor(self.shape) * 2 - 1).flip(1)[None, None]
+        planes = grid.permute(2, 0, 1)[None]
+        return F.grid_sample(planes, xy, padding_mode="border", align_corners=False)[0, :, 0].T
+
     def at(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """The N×T tokens and the N×P pixel features at N×2 rows and columns of the image."""
-        grid = ((places + 0.5) / torch.tensor(self.shape) * 2 - 1).flip(1)[None, None]
-        tokens = F.grid_sample(
-            self.tokens.permute(2, 0, 1)[None], grid, padding_mode="border", align_corners=False
-        )
         side = self.side
         y, x = (axis + side // 2 for axis in self.locate(places))
         pixels = self.blocks[y // side, x // side, :, y % side * side + x % side]
-        return F.normalize(tokens[0, :, 0].T).contiguous(), pixels
+        return F.normalize(self.interpolate(self.tokens, places).contiguous()), pixels
 
 
 class Extractor:
@@ -89,11 +95,16 @@ class Extractor:
         side = min(2 * math.ceil(max(np.divide(picture.shape, (rows, columns))) / 2), MAX_SIDE)
         size = rows * side, columns * side
         planes = filter_bank(picture.resized(size, "bicubic"), self._spectrum(picture, size))
-        blocks = torch.ones(rows + 1, columns + 1, 1 + len(planes), side, side)
+        # NumPy asks for huge pages, which are several times quicker to fill.
+        blocks = torch.from_numpy(
+            np.ones((rows + 1, columns + 1, 1 + len(planes), side, side), "f4")
+        )
         for index, plane in enumerate(planes, 1):
             padded = F.pad(plane[None], [side // 2] * 4, "replicate")
             blocks[:, :, index] = padded.view(rows + 1, side, columns + 1, side).transpose(1, 2)
-        return ImageFeatures(picture.shape, tokens.float(), blocks.flatten(3))
+        sampled = [nearest(plane.numpy(), (rows * POINTS, columns * POINTS)) for plane in planes]
+        points = np.dstack([np.ones_like(sampled[0]), *sampled]).transpose(2, 0, 1)
+        return ImageFeatures(picture.shape, tokens.float(), blocks.flatten(3), torch.tensor(points))
 
     def _spectrum(self, picture: Picture, size: tuple[int, int]) -> list[Tensor]:
         """How groups of neighbouring bands differ from the mean of all."""
@@ -121,17 +132,16 @@ def filter_bank(picture: Tensor, spectrum: list[Tensor]) -> list[Tensor]:
     for finer, sigma in pairwise(SIGMAS):
         greys.append(_blur(greys[-1], math.sqrt(sigma**2 - finer**2)))
     chroma = [red - blue, green - (red + blue) / 2]
-    colors = [(grey - 128) / 2 for grey in (greys[0], greys[2])]
-    colors += [_blur(plane, SIGMAS[0]) for plane in chroma + spectrum]
-    colors += [_blur(plane, SIGMAS[2]) for plane in chroma]
+    colors = [(greys[0] - 128) / 2, *(_blur(plane, SIGMAS[0]) for plane in chroma + spectrum)]
+    colors += [(greys[2] - 128) / 2, *(_blur(plane, SIGMAS[2]) for plane in chroma)]
 
     details = [finer - coarser for finer, coarser in pairwise(greys)]
     ridges = details + [value for grey in greys[:-1] for value in _hessian_eigenvalues(grey)]
     energies = [_blur(details[i].abs(), sigma).add_(0.3).log_() for i, sigma in enumerate((2.5, 4))]
     return [
-        *(plane * (COLOR_GAIN / 25) for plane in colors),
+        *(plane.mul_(COLOR_GAIN / 25) for plane in colors),
         *(_compressed(plane).mul_(RIDGE_GAIN) for plane in ridges),
-        *((plane - plane.mean()) * (ENERGY_GAIN / 0.6) for plane in energies),
+        *(plane.sub_(plane.mean()).mul_(ENERGY_GAIN / 0.6) for plane in energies),
     ]
 
 
@@ -155,8 +165,8 @@ def _hessian_eigenvalues(grey: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _compressed(plane: Tensor) -> Tensor:
-    """Standardised, with a soft limit, so that a few strong edges do not outweigh faint lines."""
-    sample = plane[::3, ::3]
+    """Standardise in place, with a soft limit so that strong edges do not outweigh faint lines."""
+    sample = plane[::5, ::5].contiguous()
     middle = sample.median()
     spread = 1.25 * (sample - middle).abs().mean() + 0.01
-    return (plane - middle).div_(2 * spread).tanh_().mul_(2)
+    return plane.sub_(middle).div_(2 * spread).tanh_().mul_(2)

@@ -17,7 +17,7 @@ from pyscene.data.colors import from_hex
 from pyscene.errors import InputError
 from pyscene.files import describe
 
-NICENESS = 15
+NICENESS = 10
 
 
 class Job:

@@ -70,7 +70,8 @@ class Live:
     Attributes:
         epoch: It grows when predictions may have changed without an edit.
         next: The most useful untouched image, once it is prepared.
-        stale: The labelled images whose samples are missing or out of date.
+        stale: The labelled images whose samples are still to be made, in the background.
+        edited: Those whose samples are made again before the next prediction.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Live:
         self.epoch = 0
         self.next: int | None = None
         self.stale = set(_spread(project.labelled(), REMEMBERED))
+        self.edited: set[int] = set()
         self._samples: dict[int, Samples] = {}
         self._unsaved: dict[int, str] = {}
         self._probes: dict[int, Tensor] = {}
@@ -108,6 +110,9 @@ class Live:
         return self.pictures.peek(index) or self._read(index)
 
     def predict(self, index: int) -> Shown:
+        for other in self.edited.copy() - {index}:
+            with suppress(InputError):
+                self._remember(other, self._prepared(other))
         self._prepared(index)  # slow, so outside the lock
         with self._lock:
             return self.shown.put(index, self._predict(index))
@@ -130,6 +135,7 @@ class Live:
                 except InputError:  # it is reported when the image is opened
                     self._failed.add(index)
                     self.stale.discard(index)
+                    self.edited.discard(index)
                 return True
         return False
 
@@ -138,7 +144,7 @@ class Live:
     ) -> Iterator[tuple[int, Callable[[], object]]]:
         if current not in self._probes:
             yield current, partial(self._probe, current)
-        for index in sorted(self.stale.copy() - {current}):
+        for index in sorted((self.stale | self.edited) - {current}):
             yield index, partial(self._recall, index)
         if self.next == current or self.next not in untouched:
             self.next = None
@@ -191,7 +197,8 @@ class Live:
     def _remember(self, index: int, prepared: Prepared) -> Annotation:
         """Bring an image's samples up to date."""
         with self._lock:
-            self.stale.discard(index)  # first, so that an edit in the meantime marks it again
+            self.stale.discard(index)
+            self.edited.discard(index)  # first, so that an edit in the meantime marks it again
             key = self._cache_key(index)
             annotation = self._annotation(index, prepared.features.shape)
             for step in (steps := annotation.history.steps):
@@ -205,9 +212,6 @@ class Live:
             return annotation
 
     def _predict(self, index: int) -> Shown:
-        for other in self.stale.copy() - {index}:
-            if ready := self._prepared.peek(other):
-                self._remember(other, ready)
         features, prior = prepared = self._prepared(index)
         fitted = self._fitted.peek(index) if self._fitted else None
         others = self._retrieve(index, features)
@@ -216,12 +220,8 @@ class Live:
         if shown and shown.revision == revision and all(map(operator.is_, shown.inputs, inputs)):
             return shown
         revision, samples = self._remember(index, prepared).revision, self._samples[index]
-        samples = _with_prior(samples, features, fitted)
-        if others:
-            samples = Samples.join([samples, others.take(slice(SUPPORT - len(samples.labels)))])
-        return Shown(
-            next(self._serials), revision, inputs, Prediction(features, samples, inputs[1])
-        )
+        prediction = Prediction(features, _with_prior(samples, features, fitted), *inputs)
+        return Shown(next(self._serials), revision, inputs, prediction)
 
     def _retrieve(self, index: int, features: ImageFeatures) -> Samples | None:
         parts = [
@@ -260,6 +260,7 @@ class Live:
             with self._lock:
                 self._samples[index] = Samples(**tensors)
                 self.stale.discard(index)
+                self.edited.discard(index)
         except (OSError, KeyError, safetensors.SafetensorError):
             picture = self.picture(index)
             self._remember(index, self._prepared.peek(index) or self._prepare(index, picture))

@@ -44,8 +44,7 @@ class Samples(NamedTuple):
 def draw_pixels(annotation: Annotation, step: Step) -> np.ndarray:
     """N×3 rows, columns and labels of some pixels that a step set, in a random order.
 
-    A class's number grows with the root of its area. In a whole mask, half of them lie near another
-    class, for those decide where the outlines run.
+    A class's number grows with the root of its area.
     """
     box, where, labels = annotation.pixels(step)
     stride = max(math.ceil(math.sqrt(np.count_nonzero(where) / SURVEYED)), 1)
@@ -53,19 +52,12 @@ def draw_pixels(annotation: Annotation, step: Step) -> np.ndarray:
     rng, indices = np.random.default_rng(0), np.flatnonzero(where)
     if not len(indices):
         return np.zeros((0, 3), int)
-    found, is_edge = labels[where], np.zeros(where.shape, bool)
-    if step.kind in ("accept", "import"):
-        for edges, plane in ((is_edge, labels), (is_edge.T, labels.T)):
-            differs = plane[3:] != plane[:-3]
-            edges[3:] |= differs
-            edges[:-3] |= differs
-    roots, is_edge, chosen = np.sqrt(np.bincount(found)), is_edge[where], []
+    found, chosen = labels[where], []
+    roots = np.sqrt(np.bincount(found))
     for label in np.flatnonzero(roots):
-        count, is_own = math.ceil(PIXELS[step.kind] * roots[label] / roots.sum()), found == label
-        near = np.flatnonzero(is_own & is_edge)
-        near = rng.choice(near, min(count // 2, len(near)), replace=False)
+        count = math.ceil(PIXELS[step.kind] * roots[label] / roots.sum())
         # With repeats, so that a dot weighs as much as a long stroke.
-        chosen += [near, rng.choice(np.flatnonzero(is_own), count - len(near))]
+        chosen.append(rng.choice(np.flatnonzero(found == label), count))
     order = rng.permutation(np.concatenate(chosen))
     rows, columns = np.multiply(np.divmod(indices[order], where.shape[1]), stride)
     return np.c_[rows + box[0].start, columns + box[1].start, found[order]]

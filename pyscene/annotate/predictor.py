@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyscene.annotate import edges
 from pyscene.annotate.features import ImageFeatures
 from pyscene.annotate.memory import Samples
 from pyscene.annotate.storage import UNLABELLED
@@ -33,9 +34,13 @@ class Prior(NamedTuple):
 
 
 class Prediction:
-    """Class probabilities for one image, from samples, a prior or both."""
+    """Class probabilities for one image, from its own samples, other images', and a prior."""
 
-    def __init__(self, features: ImageFeatures, samples: Samples, prior: Prior | None) -> None:
+    def __init__(
+        self, features: ImageFeatures, own: Samples, others: Samples | None, prior: Prior | None
+    ) -> None:
+        self._own = len(own.labels)
+        samples = Samples.join([own, others.take(slice(SUPPORT - self._own))]) if others else own
         self.features, self.samples, self.prior = features, samples, prior
         self.trust = prior.weight if prior else 0.0
         present = [samples.labels]
@@ -79,15 +84,32 @@ class Prediction:
 
     def _classifiers(self) -> Tensor:
         """Rows×columns×classes×P."""
-        samples, (rows, columns) = self.samples, self.features.tokens.shape[:2]
-        targets = (samples.labels[:, None] == self.classes).float()
-        believed = (samples.prior_labels[:, None] == self.classes) * samples.prior_confidence[
-            :, None
-        ]
-        duals = torch.cholesky_solve(targets - self.trust * believed, self._cholesky)
-        terms = duals[:, :, None] * samples.pixels[:, None]
-        weights = self._similarity(self.features.tokens.flatten(0, 1)) @ terms.flatten(1)
-        return weights.view(rows, columns, *terms.shape[1:])
+        features, samples = self.features, self.samples
+        similarity = self._similarity(features.tokens.flatten(0, 1))
+
+        def regress(targets: Tensor) -> Tensor:
+            terms = (
+                torch.cholesky_solve(targets, self._cholesky)[..., None] * samples.pixels[:, None]
+            )
+            return (similarity @ terms.flatten(1)).view(
+                *features.tokens.shape[:2], *terms.shape[1:]
+            )
+
+        truth = (samples.labels[:, None] == self.classes).float()
+        believed = samples.prior_labels[:, None] == self.classes
+        targets = SHARPNESS * (truth - self.trust * believed * samples.prior_confidence[:, None])
+        weights = regress(targets)
+        if self.prior:  # its outlines are good already
+            return weights
+        snapped = edges.snap(edges.at_points(weights, features.points), features.points[1:4])
+        # Where the edges contradict a stroke of this image, the stroke gets that much stronger.
+        own = samples.take(slice(self._own))
+        pull = features.interpolate(snapped.flatten(2), own.sources[:, 2:])
+        pull = (pull.unflatten(1, snapped.shape[2:]) * own.pixels[:, None, :4]).sum(2)
+        targets[: self._own] += truth[: self._own] * (pull.amax(1, keepdim=True) - pull)
+        weights = regress(targets)
+        weights[..., :4] += snapped
+        return weights
 
     def _evaluate(self) -> Tensor:
         """Classes×h×w, a row of blocks at a time so that it stays in the cache."""
@@ -109,9 +131,7 @@ class Prediction:
             scores = scores.unflatten(2, (side, side)).permute(1, 2, 0, 3).flatten(2)
             top = row * side - side // 2
             rows = slice(max(top, 0), min(top + side, height))
-            scores = (
-                scores[:, rows.start - top : rows.stop - top, side // 2 : -side // 2] * SHARPNESS
-            )
+            scores = scores[:, rows.start - top : rows.stop - top, side // 2 : -side // 2]
             if prior := self.prior:
                 is_believed = prior.labels[rows] == self.classes[:, None, None]
                 scores.addcmul_(is_believed, prior.confidence[rows], value=SHARPNESS * self.trust)

@@ -153,8 +153,7 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def serve(app: Guard, listener: socket.socket) -> None:
-    """Until Ctrl+C. Requests are not logged, since their paths hold the token."""
+def configure(app: Guard) -> uvicorn.Config:
+    """Requests are not logged, since their paths hold the token."""
     options: dict[str, Any] = {"ws": "none", "lifespan": "off", "proxy_headers": False}
-    config = uvicorn.Config(app, log_level="warning", access_log=False, **options)
-    uvicorn.Server(config).run([listener])
+    return uvicorn.Config(app, log_config=None, access_log=False, **options)

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import logging
 import os
 import sys
 import threading
@@ -27,6 +26,7 @@ from pyscene.annotate.steps import Step
 from pyscene.annotate.storage import UNLABELLED, Conflict
 from pyscene.backbones import PretrainedBackbone
 from pyscene.catalog import DEFAULT_BACKBONE
+from pyscene.data.log import log
 from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
 from pyscene.files import StrPath, check_writable
@@ -290,7 +290,7 @@ class Session:
                     pause = 0
                 self._tend_fit(is_idle=is_quiet and bool(pause))
             except Exception:  # painting and saving do not depend on this thread
-                logging.getLogger("pyscene").exception("Work in the background failed.")
+                log.exception("Work in the background failed.")
                 pause = 30
 
     def _tend_fit(self, is_idle: bool) -> None:
@@ -307,6 +307,8 @@ class Session:
                 path = self._fit_path()
                 if not (path.exists() or (job and job.model == path)):
                     self._start("fit")
+        if job and job.task == "fit" and (error := job.progress.pop("error", None)):
+            log.warning("The fit in the background failed: %s", error)
         newest = job.model if job else self._taught or self._fit_path()
         if newest != self._taught and "accepted" in self._statuses.values():
             self._taught = newest
@@ -362,7 +364,7 @@ class Session:
     def _note(self, index: int, annotation: Annotation) -> None:
         statuses = self._statuses | {index: annotation.status}
         self._statuses = {i: status for i, status in statuses.items() if status != "untouched"}
-        self._live.stale.add(index)
+        self._live.edited.add(index)
         self._asked_at = self._edited_at = time.monotonic()
 
     def _edit(

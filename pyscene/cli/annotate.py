@@ -38,6 +38,8 @@ def annotate(
         raise InputError(f"{folder}: is not a folder")
     if not all(map(find_spec, ("pydantic", "starlette", "uvicorn"))):
         raise InputError("annotate needs its extra: pip install 'pyscene-labeling[annotate]'")
+    import uvicorn
+
     from pyscene.annotate import Session, server
 
     settings = {"backbone": backbone} if backbone else {}
@@ -56,7 +58,7 @@ def annotate(
         if not no_browser and _has_screen():
             address = f"{site}/{app.ticket}"
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        server.serve(app, listener)
+        uvicorn.Server(server.configure(app)).run([listener])
 
 
 def _has_screen() -> bool:

@@ -38,7 +38,8 @@ class Tab:
 
     def __init__(self, browser, address, width=1280, height=760, **options):
         self.page = browser.new_page(viewport={"width": width, "height": height}, **options)
-        self.errors = []
+        self.errors, self.requests = [], []
+        self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", self.errors.append)
         self.page.goto(address)
         self.wait()

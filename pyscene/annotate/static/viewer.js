@@ -191,7 +191,7 @@ function shade(pixels, columns, rows, { labels, doubt, width }, style, thickness
   const outline = table(1);
   // Stripes, which cannot be taken for a class's colour.
   const stripes = Int32Array.from({ length: 2 * (MOST_DOUBT + 1) }, (_, at) =>
-    pack(at % 2 ? [255, 255, 255] : [0, 0, 0], Math.min((at >> 1) / 11, 0.9)),
+    pack(at % 2 ? [255, 255, 255] : [0, 0, 0], (at >> 1) / (at % 2 ? 22 : 40)),
   );
   const { outlines, doubt: showsDoubt } = style;
   for (let y = 0; y < rows.length; y++) {
@@ -211,7 +211,7 @@ function shade(pixels, columns, rows, { labels, doubt, width }, style, thickness
         pixels[to] = outline[isGap ? Math.min(label, other) : Math.max(label, other)];
       } else if (level === PAINTED) {
         pixels[to] = painted[label];
-      } else if (showsDoubt && level > 3) {
+      } else if (showsDoubt && level > 5) {
         pixels[to] = stripes[2 * level + (((x + y) / (3 * thickness)) & 1)];
       } else {
         pixels[to] = predicted[label];
