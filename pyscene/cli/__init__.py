@@ -13,6 +13,7 @@ from pyscene.catalog import BUNDLED
 from pyscene.cli.annotate import annotate
 from pyscene.cli.check import check
 from pyscene.cli.evaluate import evaluate
+from pyscene.cli.export import export
 from pyscene.cli.fit import PRESETS, add, fit, remove
 from pyscene.cli.info import info
 from pyscene.cli.label import label
@@ -30,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (label, annotate, check, fit, add, remove, suggest, evaluate, info):
+for command in (label, annotate, check, fit, add, remove, suggest, evaluate, export, info):
     app.command()(command)
 
 
