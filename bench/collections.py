@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -219,9 +220,9 @@ def cluster(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> R
     )
 
 
-def outputs(data: pyscene.Dataset, work: Path, _: argparse.Namespace) -> Rows:
+def outputs(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Rows:
     """What each format and option adds to a run that writes masks, in CPU time."""
-    model, small = pyscene.load("outdoor-dinov2", "cpu"), write_frames(data, work / "small", 16)
+    model, small = pyscene.load(options.model, "cpu"), write_frames(data, work / "small", 32)
     large = [work / "large.jpg"]
     Image.open(small[0]).resize((4000, 3000), Image.Resampling.BICUBIC).save(large[0])
     choices: dict[str, dict[str, Any]] = {
@@ -231,20 +232,19 @@ def outputs(data: pyscene.Dataset, work: Path, _: argparse.Namespace) -> Rows:
     }
 
     def cost(paths: list[Path], **options: Any) -> float:
-        start = time.process_time()
-        list(label_files(paths, tempfile.mkdtemp(dir=work), model, progress=False, **options))
-        return time.process_time() - start
+        def run() -> None:
+            list(label_files(paths, tempfile.mkdtemp(dir=work), model, progress=False, **options))
 
-    for options in choices.values():  # imports are no part of the cost
-        cost(small[:1], **options)
+        return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=4))
+
     sizes = {"256×256": (small, cost(small)), "4,000×3,000": (large, cost(large))}
     return [
         {"Option": f"`{name}`"}
         | {
-            size: f"{cost(paths, **options) / base - 1:+.0%}"
+            size: f"{cost(paths, **choice) / base - 1:+.0%}"
             for size, (paths, base) in sizes.items()
         }
-        for name, options in choices.items()
+        for name, choice in choices.items()
     ]
 
 
@@ -259,6 +259,7 @@ def main() -> None:
     add("--images", type=int, default=20_000, help="in the folder; the cluster gets a fifth")
     add("--side", type=int, default=20_000, help="of the large image")
     add("--preset", choices=PRESETS, default="paper", help="of the large image's model")
+    add("--model", default="outdoor", help="for the cost of the outputs")
     add("--publish", action="store_true", help="rewrite the tables in docs/collections.md")
     options = parser.parse_args()
     data = pyscene.open_dataset(options.data / FILES["siftflow"])

@@ -7,7 +7,6 @@ import numpy as np
 
 from pyscene.export import checked_json
 from pyscene.export.coordinates import Coordinates
-from pyscene.export.outlines import subdivide, trace
 from pyscene.export.overwrite import Record
 from pyscene.export.regions import Regions
 
@@ -22,10 +21,15 @@ def save(
     record: Record,
 ) -> None:
     """`objects` are the regions' measurements. Parts that meet at a corner form a MultiPolygon."""
-    polygons = trace(regions, 4)
+    from rasterio.features import shapes
+
+    polygons: list[list[list[np.ndarray]]] = [[] for _ in objects]
+    for traced, number in shapes(regions.ids):
+        if number:
+            polygons[int(number) - 1].append([np.array(r, int) for r in traced["coordinates"]])
     rings = [ring for parts in polygons for polygon in parts for ring in polygon]
     if coordinates.georeference and rings:
-        rings = [subdivide(ring, _LONGEST_SIDE) for ring in rings]
+        rings = [_subdivided(ring) for ring in rings]
         points = coordinates.to_lon_lat(np.concatenate(rings)).round(10)
         rings = np.split(points, np.cumsum([len(ring) for ring in rings[:-1]], dtype=int))
     placed, features = iter(rings), []
@@ -38,6 +42,14 @@ def save(
         properties["confidence"] = round(figures["confidence"], 4)
         features.append({"type": "Feature", "properties": properties, "geometry": geometry})
     checked_json.save(path, {"type": "FeatureCollection", "features": features}, record)
+
+
+def _subdivided(ring: np.ndarray) -> np.ndarray:
+    sides = np.diff(ring, axis=0)
+    pieces = -(-np.abs(sides).sum(1) // _LONGEST_SIDE)
+    steps = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
+    starts, directions = (np.repeat(part, pieces, 0) for part in (ring[:-1], np.sign(sides)))
+    return np.concatenate([starts + directions * (_LONGEST_SIDE * steps[:, None]), ring[:1]])
 
 
 def _wound(ring: np.ndarray, is_outer: bool) -> list[list[float]]:

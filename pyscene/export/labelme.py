@@ -57,7 +57,7 @@ def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, An
     else:
         outlines = [rings[0] for rings in border_pixels(regions)]
     order = regions.outermost_first()
-    depths = np.r_[0, np.argsort(order) + 1].astype(np.min_scalar_type(len(order)))[regions.ids]
+    depths = np.r_[0, np.argsort(order) + 1].astype(regions.ids.dtype)[regions.ids]
     exact = [corners_of(pixels) for pixels, _ in outlines]
     last = np.array(labels.shape[::-1]) - 1
     # Simplified neighbours leave seams, which would read as background with nothing under them.
@@ -96,8 +96,8 @@ def _simplified(
         x, y = (within := ahead.clip(0, last)).T
         is_free &= (depths[y, x] > depth) | (within != ahead).any(1)
         pushed[is_free] = ahead[is_free]
-    x, y = np.ptp(pixels, axis=0) + 1
-    if np.count_nonzero(~is_free) > 8 * MAX_ERROR * x * y or len(pixels) > 100 * MAX_VERTICES:
+    area = (pixels[:, 0] + 0.5 + outward[:, 0] / 2) @ outward[:, 0]
+    if np.count_nonzero(~is_free) > 8 * MAX_ERROR * area or len(pixels) > 100 * MAX_VERTICES:
         return  # too thin or too long to succeed
     ring = corners_of(pushed)
     for tolerance in _TOLERANCES:

@@ -1,5 +1,6 @@
 """Connected regions: pixels of one class that touch at a side or a corner."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ class Regions(NamedTuple):
     """Region `i` has the id `i + 1`, and is of the class `labels[i]`."""
 
     ids: np.ndarray
-    """H×W int32, with 0 where a pixel is unlabelled."""
+    """H×W, with 0 where a pixel is unlabelled."""
     labels: np.ndarray
     boxes: np.ndarray
     """N×4: left, top, right and bottom, of which the last two are exclusive."""
@@ -51,24 +52,44 @@ class Regions(NamedTuple):
 
 def find_regions(labels: np.ndarray, most: float = math.inf) -> Regions:
     """The regions of H×W labels. Where there are over `most`, each class is one region."""
-    from skimage.measure import label
-
-    ids, count = label(labels, background=-1, return_num=True)
-    if count > most:
-        present = np.unique(labels[labels >= 0])
-        ids, count = np.searchsorted(present, labels, "right"), len(present)
-    ids = ids.astype(np.int32, order="C", copy=False)
-    begins = np.ones(ids.shape, bool)
-    np.not_equal(ids[:, 1:], ids[:, :-1], out=begins[:, 1:])
+    begins = np.ones(labels.shape, bool)
+    np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
     runs = np.flatnonzero(begins)
-    owners, (rows, columns) = ids.ravel()[runs], np.divmod(runs, ids.shape[1])
-    classes = np.zeros(count + 1, labels.dtype)
-    classes[owners] = labels[rows, columns]
-    edges = np.full((4, count + 1), ids.size)
-    ends = columns + np.diff(runs, append=ids.size)
-    for lowest, values in zip(edges, (columns, rows, -ends, -rows - 1), strict=True):
-        np.minimum.at(lowest, owners, values)
-    return Regions(ids, classes[1:], np.abs(edges.T[1:]), runs)
+    (rows, columns), lengths = np.divmod(runs, labels.shape[1]), np.diff(runs, append=labels.size)
+    values = labels[rows, columns]
+    groups = _connect(runs, values, labels.shape[1])
+    if len(present := np.unique(groups[values >= 0])) > most:
+        groups, present = values, np.unique(values[values >= 0])
+    owners = np.where(values >= 0, np.searchsorted(present, groups, "right"), 0)
+    classes = np.zeros(len(present) + 1, labels.dtype)
+    classes[owners] = values
+    edges = np.full((4, len(classes)), labels.size)
+    for lowest, side in zip(edges, (columns, rows, -columns - lengths, -rows - 1), strict=True):
+        np.minimum.at(lowest, owners, side)
+    ids = np.repeat(owners.astype(np.uint8 if len(present) < 256 else np.int32), lengths)
+    return Regions(ids.reshape(labels.shape), classes[1:], np.abs(edges.T[1:]), runs)
+
+
+def _connect(runs: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
+    """Each run's connected component. A mask has far fewer runs than pixels to go through.
+
+    Where two runs of neighbouring rows touch, they do so at the start of one of them.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links, last_row = [], runs[-1] // width
+    for down, left in itertools.product((-1, 1), (0, 1)):
+        row, other = (
+            runs // width + down,
+            np.searchsorted(runs, runs + down * width - left, "right"),
+        )
+        is_inside = (row >= 0) & (row <= last_row) & (runs % width >= left)
+        (joined,) = np.nonzero(is_inside & (values[other - 1] == values))
+        links.append(np.stack([joined, other[joined] - 1]).astype(np.int32))
+    pairs = np.hstack(links)
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(runs),) * 2)
+    return connected_components(graph, directed=False)[1]
 
 
 def drop_specks(labels: np.ndarray, min_area: int) -> np.ndarray:
@@ -78,8 +99,8 @@ def drop_specks(labels: np.ndarray, min_area: int) -> np.ndarray:
         return labels
     from rasterio.features import sieve
 
-    valid = labels >= 0
-    return sieve(labels.astype(np.int16), min_area, mask=valid, connectivity=8)
+    valid = labels >= 0 if labels.min() < 0 else None
+    return sieve(labels.astype(np.int32, copy=False), min_area, mask=valid, connectivity=8)
 
 
 def check_min_area(min_area: int) -> None:

@@ -77,6 +77,14 @@ def test_yolo_polygons_keep_every_pixel(tmp_path, fill, sigma):
     np.testing.assert_array_equal(named(data), np.array(CLASSES)[labels])
 
 
+@pytest.mark.parametrize("kind", ["yolo", "geojson", "labelme", "coco", "cvat"])
+def test_a_map_without_any_data_has_no_shape(tmp_path, kind):
+    path = write_map(tmp_path / "a.tif", 0 * photo(), nodata=0)
+    model = fixed_model(lambda image: np.ones((24, 36), int), CLASSES[:2])
+    (outcome,) = label(path, tmp_path / "out", model, format=kind, objects=True, min_area=5)
+    assert (outcome.error, outcome.shares, outcome.output.exists()) == (None, {}, True)
+
+
 def test_yolo_ids_stay_for_a_new_model_and_a_corrected_file_is_kept(tmp_path):
     ones = np.ones((24, 36), int)
     label_as(tmp_path, {"a": ones, "b": ones, "empty": 0 * ones}, CLASSES, format="yolo")
