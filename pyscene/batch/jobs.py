@@ -96,14 +96,17 @@ def taken(path: Path, image: Path) -> InputError:
     )
 
 
-def plan(inputs: Iterable[Path], output: Path, problems: dict[Path, str]) -> list[Job]:
-    """A job for each file and each picture or video in a folder. No two jobs have the same name."""
+def plan(
+    inputs: Iterable[Path], output: Path, problems: dict[Path, str], videos: bool = False
+) -> list[Job]:
+    """A job for each file, and each picture or video in a folder. No two have the same name."""
+    kinds = PICTURE_SUFFIXES | video.SUFFIXES if videos else PICTURE_SUFFIXES
     resolved = cache(Path.resolve)
     found: dict[str, Job] = {}  # by the image's place
     identities = set()
     for path in inputs:
         try:
-            images = _images(path, output.resolve(), problems)
+            images = _images(path, output.resolve(), kinds, problems)
         except (InputError, OSError) as error:
             problems[path] = describe(error)
             continue
@@ -144,11 +147,12 @@ def chosen(jobs: list[Job], images: Iterable[Path], problems: dict[Path, str]) -
     return kept
 
 
-def _images(path: Path, output: Path, problems: dict[Path, str]) -> list[tuple[Path, str]]:
+def _images(
+    path: Path, output: Path, kinds: frozenset[str], problems: dict[Path, str]
+) -> list[tuple[Path, str]]:
     """The images that an input stands for, each with its path inside the input."""
     if path.exists() and not path.is_dir():
         return [(path, path.name)]
-    kinds = PICTURE_SUFFIXES | video.SUFFIXES
     files = [file for file in list_files(path, problems) if file.path.suffix.lower() in kinds]
     if not files and path.resolve() != output:
         raise InputError(f"{path}: holds no pictures")

@@ -81,7 +81,7 @@ def label_files(
     check_min_area(min_area)
     folder, problems = Path(output), dict[Path, str]()
     paths = map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    jobs = plan(paths, folder, problems)
+    jobs = plan(paths, folder, problems, videos=True)
     if only is not None:
         jobs = chosen(jobs, map(Path, only), problems)
     refused = [Outcome(path, message) for path, message in problems.items()]

@@ -59,7 +59,10 @@ class Coordinates:
             place = {"crs": CRS.from_string(_LON_LAT)} if "rpcs" in place else {}
         if not (crs := place.get("crs")) or not (crs.is_geographic or crs.is_projected):
             return None
-        return np.column_stack(transform(crs, target, *points.T.tolist()))
+        try:
+            return np.column_stack(transform(crs, target, *points.T.tolist()))
+        except Exception:  # PROJ's errors have no public class; it may be a map of Mars
+            return None
 
 
 def read_calibration(path: Path) -> tuple[float, str] | None:

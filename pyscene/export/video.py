@@ -56,7 +56,7 @@ def open_video(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
         with container:
             if (stream := container.streams.best("video")) is None:
                 raise InputError(f"{path}: holds no video")
-            check_size(stream.width, stream.height, str(path))
+            check_size(stream.codec_context.width, stream.codec_context.height, str(path))
             yield stream, frames()
 
 
@@ -88,8 +88,9 @@ def save_overlay(
             output.metadata["comment"] = json.dumps(record)
             rate = source.average_rate or source.guessed_rate or 25
             stream = output.add_stream("libx264", rate, {"preset": "veryfast", "crf": "21"})
-            stream.pix_fmt, stream.thread_count = "yuv420p", 1  # so that every run gives one file
-            stream.codec_context.time_base = source.time_base
+            encoder = stream.codec_context
+            encoder.pix_fmt, encoder.time_base = "yuv420p", source.time_base
+            encoder.thread_count = 1  # so that every run gives one file
             step, time = max(round(1 / (rate * source.time_base)), 1), None
             for number, frame in enumerate(frames):
                 photo, labels = Image.fromarray(pixels_of(frame)), labels_of(number)
@@ -97,7 +98,7 @@ def save_overlay(
                     zoom = min(max(max(photo.size), MIN_SIDE), MAX_SIDE) / max(photo.size)
                     size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
                     page = _page_size(size, classes, colors)
-                    (stream.width, stream.height), start, time = page, frame.pts or 0, -step
+                    (encoder.width, encoder.height), start, time = page, frame.pts or 0, -step
                 counts = np.bincount(labels[::4, ::4].ravel() + 1)
                 picture = Image.new("RGB", page, PAPER)
                 tinted = tint(photo, labels, colors, size)

@@ -37,6 +37,17 @@ def test_a_kill_during_an_export(frames, tmp_path, model_file, kind, moment):
     check_resumes(frames, tmp_path / "out", model_file, clean, format=kind, overlay=True)
 
 
+def test_a_kill_between_a_yolo_file_and_its_record(frames, tmp_path, model_file):
+    label(frames / "day0", tmp_path / "clean", model_file, format="yolo", objects=True)
+    label(frames / "day0", tmp_path / "out", model_file, format="yolo", min_area=500)
+    arguments = frames / "day0", "-o", tmp_path / "out", "-m", model_file, "--format", "yolo"
+    assert suffer("SIGKILL", "07.txt", *arguments, "--objects").returncode == -signal.SIGKILL
+    assert not errors(
+        label(frames / "day0", tmp_path / "out", model_file, format="yolo", objects=True)
+    )
+    assert contents(tmp_path / "out") == contents(tmp_path / "clean")
+
+
 def test_ctrl_c(frames, tmp_path, model_file, clean):
     run = suffer("SIGINT", "10.png", frames, "-o", tmp_path, "-m", model_file)
     assert run.returncode == 130

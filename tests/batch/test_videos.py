@@ -23,7 +23,8 @@ def write_video(path, count=12, rotation=0, **options):
     path.parent.mkdir(exist_ok=True)
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream("mpeg4" if path.suffix == ".avi" else "libx264", 5)
-        stream.width, stream.height, stream.bit_rate = 64, 48, 10**6
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = 64, 48, 10**6
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(count):

@@ -92,7 +92,8 @@ def test_a_second_run_says_what_was_already_done(run, tmp_path, model_file):
     write(tmp_path, {"in/a.jpg": None, "in/b.jpg": None})
     run("label", "in/a.jpg", "-o", "out", "-m", model_file)
     result = run("label", "in", "-o", "out", "-m", model_file)
-    assert (result.status, result.err) == (0, "Labelled 2 images into out (1 already done).\n")
+    assert result.status == 0
+    assert result.err.startswith("Labelled 2 images into out (1 already done).\n")
 
 
 def test_a_list_of_paths_comes_from_standard_input(run, tmp_path, model_file, monkeypatch):

@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import measure
 
 from pyscene.errors import InputError
-from pyscene.export.regions import measure_objects
+from pyscene.export.regions import find_regions, measure_objects
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import photo, write, write_map
 from tests.export.fixed import fixed_model
@@ -16,7 +16,7 @@ LABELS[2:12, 4:14] = LABELS[20, 30:33] = 1
 MODEL = fixed_model(lambda image: LABELS, ["soil", "=leaf"])
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (40, 30)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (9, 2), (70, 50)])
 def test_objects_are_what_scikit_image_measures(shape):
     rng = np.random.default_rng(0)
     labels, confidence = rng.integers(-1, 3, shape), rng.random(shape[::-1], np.float32).T
@@ -27,6 +27,12 @@ def test_objects_are_what_scikit_image_measures(shape):
         assert (found["area"], found["box"]) == (region.area, (left, top, right, bottom))
         assert found["centre"] == pytest.approx(np.add(region.centroid[::-1], 0.5))
         assert found["confidence"] == pytest.approx(region.intensity_mean, abs=1e-6)
+
+
+def test_past_a_limit_each_class_is_one_region():
+    labels = np.array([[3, -1, 3, 1, 3]])
+    regions = find_regions(labels, most=3)
+    assert (regions.ids.tolist(), regions.labels.tolist()) == ([[2, 0, 2, 1, 2]], [1, 3])
 
 
 def test_an_image_without_data_has_no_object():
@@ -67,6 +73,7 @@ def with_tifffile(**options):
         (on_map("EPSG:2263", 1, 0, 1e6, 0, -1, 2e5), 9.29, "m²"),  # in feet
         (on_map("EPSG:3857", 2, 0, 0, 0, -2, 8399738), 100.3, "m²"),  # at 60° north
         (on_map("EPSG:4326", 1e-5, 0, 10, 0, -1e-5, 60), 62.17, "m²"),
+        (on_map("+proj=eqc +R=3396190", 2, 0, 0, 0, -2, 0), 400, "map units²"),  # on Mars
         (on_map(None, 2, 0, 0, 0, -2, 0), 400, "map units²"),
         (with_tifffile(imagej=True, resolution=(2, 4), metadata={"unit": "micron"}), 12.5, "µm²"),
         (with_tifffile(ome=True, metadata={"PhysicalSizeX": 2, "PhysicalSizeY": 3}), 600, "µm²"),
