@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pyscene.data import open_dataset
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import write
 from tests.export.fixed import fixed_model
@@ -75,6 +76,13 @@ def test_results_beside_a_video_are_no_input_and_a_photo_keeps_its_name(tmp_path
         outcomes = label(tmp_path, tmp_path, MODEL, overlay=True, confidence=True)
         assert (errors(outcomes), len(outcomes), len(made(outcomes))) == ([], 3, anew)
     assert outcomes[0].output == tmp_path / "a.png"
+
+
+def test_frames_come_back_from_labelme_files(tmp_path):
+    label(write_video(tmp_path / "a.mp4", 3), tmp_path / "out", MODEL, format="labelme")
+    data = open_dataset(tmp_path / "out")
+    np.testing.assert_array_equal([one.labels for one in data], list(map(lamp, range(3))))
+    np.testing.assert_array_equal(data[2].image[..., 0] > 128, lamp(2))
 
 
 def test_a_users_video_is_kept(tmp_path):
