@@ -11,6 +11,7 @@ from pyscene.files import StrPath, check_writable
 BUNDLED = ("outdoor", "outdoor-dinov2")
 BUNDLED_FOLDER = Path(__file__).resolve().with_name("bundled")
 DEFAULT_BACKBONE = "facebook/dinov2-with-registers-small"
+LARGER_BACKBONE = "facebook/dinov2-with-registers-base"
 KIND = "pyscene model"
 
 

@@ -1,6 +1,6 @@
 """What the studies share: the data, the draws from it, and the scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,6 @@ class Study:
     work: Path
     validation: bool = False
     """Leave the test images alone, and score on an eighth of the training images."""
-    options: dict[str, Any] = field(default_factory=dict)
-    """For ``fit``."""
 
     @cached_property
     def data(self) -> tuple[pyscene.Dataset, pyscene.Dataset]:
@@ -47,8 +45,9 @@ class Study:
         return pyscene.Features(image, DiskMaps(self.work / "features"))
 
     def fit(self, data: pyscene.Dataset) -> pyscene.Model:
+        """Without a decoder, as the baselines have none."""
         samples = [sample._replace(image=self.kept(sample.image)) for sample in data]
-        return pyscene.fit(samples, classes=data.classes, progress=False, **self.options)
+        return pyscene.fit(samples, classes=data.classes, progress=False, decoder_steps=0)
 
     def evaluate(self, model: pyscene.Model, data: pyscene.Dataset) -> pyscene.Scores:
         """With the classes of ``data``, and then any others that the model has."""

@@ -32,20 +32,6 @@ def _ious(draws: list[dict[str, Any]], method: str) -> list[float]:
     return [draw[method]["iou"] for draw in draws]
 
 
-def accuracy(results: Results) -> Rows:
-    return [
-        {
-            "Dataset": title,
-            "Training images": f"{whole['images']:,}",
-            "Pixel accuracy": f"{whole['scores']['joined']['pixel']:.1f}",
-            "Class accuracy": f"{whole['scores']['joined']['class']:.1f}",
-            "Mean IoU": f"{whole['scores']['joined']['iou']:.1f}",
-        }
-        for dataset, title in DATASETS.items()
-        for whole in [results(f"whole-{dataset}")]
-    ]
-
-
 def curves(results: Results) -> Rows:
     rows = []
     for dataset, title in DATASETS.items():
@@ -58,20 +44,6 @@ def curves(results: Results) -> Rows:
                 | {"Calibration error": f"{mean(d['calibration_error'] for d in draws):.1f}"}
             )
     return rows
-
-
-def edges(results: Results) -> Rows:
-    return [
-        {
-            "Dataset": title,
-            "Enlarged": how,
-            "Mean IoU": f"{scores['iou']:.1f}",
-            "Accuracy near boundaries": f"{scores['near']:.1f}",
-            "Boundary F-score": f"{scores['f']:.1f}",
-        }
-        for dataset, title in DATASETS.items()
-        for how, scores in results(f"whole-{dataset}")["edges"].items()
-    ]
 
 
 def classes(results: Results) -> Rows:
@@ -151,7 +123,7 @@ def speed(results: Results) -> Rows:
     return [dict(zip(("Work", "Time", "Note"), row, strict=True)) for row in rows]
 
 
-TABLES = {table.__name__: table for table in (accuracy, curves, edges, classes, suggestions, speed)}
+TABLES = {table.__name__: table for table in (curves, classes, suggestions, speed)}
 
 
 def plot(results: Results, path: Path) -> None:

@@ -16,6 +16,7 @@ from pyscene.errors import InputError
 
 PRESETS = (
     f"dinov2 learns from a few images on {DEFAULT_BACKBONE} (--set backbone=NAME for another). "
+    "dinov2-fast labels sooner, and dinov2-best trains a larger model for longer. "
     "paper, paper-2015, context and context-multiscale train from scratch."
 )
 Copy = Annotated[

@@ -53,9 +53,11 @@ def fit(
     """Train a segmentation model on labelled images, and remember them.
 
     Args:
-        data: A dataset, a path that ``open_dataset`` reads, or (image, labels) pairs. An image is
-            H×W or H×W×C of any real type, or ``Features``. Labels are H×W, and -1 is unlabelled.
-        preset: "dinov2" learns from a few images on pretrained features. "paper", "paper-2015",
+        data: A dataset, a path that ``open_dataset`` reads, a list of those to join by class
+            name, or (image, labels) pairs. An image is H×W or H×W×C of any real type, or
+            ``Features``. Labels are H×W, and -1 is unlabelled.
+        preset: "dinov2" learns from a few images on pretrained features; "dinov2-fast" labels
+            sooner, and "dinov2-best" trains a larger model for longer. "paper", "paper-2015",
             "context" and "context-multiscale" train the papers' networks from scratch.
         classes: The class names of the pairs' labels.
         bands: The spectral bands to use, as indices from 0 or as names. By default all.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyscene.backbones import PRETRAINED
-from pyscene.catalog import DEFAULT_BACKBONE
+from pyscene.catalog import DEFAULT_BACKBONE, LARGER_BACKBONE
 from pyscene.errors import InputError
 from pyscene.model import Settings
 from pyscene.training.base import Training
@@ -123,6 +123,10 @@ DINOV2 = Preset(
 
 PRESETS = {
     "dinov2": DINOV2,
+    "dinov2-fast": DINOV2.changed(short_side=280, decoder_cell=16),
+    "dinov2-best": DINOV2.changed(
+        backbone=LARGER_BACKBONE, few_views=180, decoder_steps=8000, feature_megabytes=3000
+    ),
     "paper": PAPER,
     "paper-2015": PUBLISHED,
     "context": CONTEXT,

@@ -15,7 +15,7 @@ def fit(data=TRAIN, classes=LANDSCAPE, **changes):
     return pyscene.fit(data, classes=classes, **QUICK | changes)
 
 
-@pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"dinov2"}))
+@pytest.mark.parametrize("preset", [name for name in PRESETS if "dinov2" not in name])
 def test_every_preset_learns_in_both_beliefs_and_survives_its_file(preset, tmp_path):
     model = fit(preset=preset, **BRIEF.get(preset, {}))
     for weight in (0, 1):
@@ -132,7 +132,7 @@ def test_fit_leaves_the_callers_random_numbers_alone_and_works_without_gradients
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"preset": "best"}, "The presets are dinov2, paper"),
+        ({"preset": "best"}, "The presets are dinov2, dinov2-fast"),
         ({"epoch": 3}, "no setting 'epoch'"),
         ({"epochs": 0}, "epochs must be from 1"),
         ({"neighbours": 2.5}, "whole number"),

@@ -230,3 +230,10 @@ def test_a_stage_that_was_cut_off_resumes_from_the_state_before(tmp_path):
     path.write_bytes(path.read_bytes().replace(bytes([3, *[0] * 7]) * 4, bytes(32), 1))
     assert saved_state(cache := FeatureCache(path), "a")["step"] == 2
     assert cache.read("last")["empty"].shape == (0, 3)
+
+
+@pytest.mark.parametrize(("preset", "side"), [("dinov2-fast", 280), ("dinov2-best", 448)])
+def test_the_other_presets_learn_too(tiny, preset, side):
+    model = pyscene.fit(TRAIN[:2], classes=LANDSCAPE, preset=preset, **tiny)
+    assert model.settings.short_side == side
+    assert pyscene.evaluate(model, TEST).mean_iou > 0.85

@@ -20,6 +20,8 @@ class PretrainedConfig:
 
     views: int = 0
     """How often the backbone sees each image, plain or augmented. 0 depends on their number."""
+    few_views: int = 90
+    """With ``views=0``, a small set is augmented up to so many in all."""
     zoom: float = 1.35
     flip: bool = True
     feature_megabytes: int = 1000
@@ -31,6 +33,8 @@ class PretrainedConfig:
 
     decoder_steps: int = 2000
     """For 30 images of 512×512; more labelled pixels get more. 0 fits no decoder."""
+    decoder_cell: int = 24
+    """The most pixels to a cell's side that it reads, rounded up to a multiple of 8."""
     decoder_learning_rate: float = 0.006
 
     def __post_init__(self) -> None:
@@ -40,6 +44,7 @@ class PretrainedConfig:
             batch_size=(2, 65_536),
             mixup=(0, 1),
             views=(0, 1000),
+            decoder_cell=(1, 24),
             zoom=(1, 8),
             feature_megabytes=(1, 10**9),
         )

@@ -41,8 +41,8 @@ class DecoderView(NamedTuple):
 
 
 def decoder_options(pixels_per_cell: float, num_classes: int) -> dict[str, object]:
-    """It reads the images at their own resolution, but at no more than 24 pixels to a cell."""
-    cell = 8 * min(math.ceil(pixels_per_cell / 8), 3)
+    """The arguments of a ``Decoder`` that reads at least so many pixels to a cell's side."""
+    cell = 8 * math.ceil(pixels_per_cell / 8)
     return {
         "cell": cell,
         "widths": [16, 32, 64, 32],

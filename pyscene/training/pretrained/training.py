@@ -39,8 +39,8 @@ MEMORY_CELLS, MIN_CELLS, MAX_CELLS = 72_000, 16, 512
 """The memory's budget, about 7 MB, and the least and the most that one image gets of it."""
 CANDIDATES = 16_000
 """Cells that the exemplars bring to a vote."""
-FEW_VIEWS, MAX_VIEWS = 90, 8
-"""A small set is augmented up to the first in all, and to the second for each image."""
+MAX_VIEWS = 8
+"""The most that one image is augmented to."""
 TILES, MIN_TILES = 160, 2
 """At a fixed scale, the tiles that the images share, and the fewest that each is given."""
 MAX_SAMPLES = 512
@@ -96,7 +96,9 @@ class PretrainedTraining(Training):
             step = statistics.median(
                 Strategy.of(settings, backbone).grids(shape)[0].step for shape in shapes
             )
-            settings.architecture["decoder"] = decoder_options(step, len(data.classes))
+            settings.architecture["decoder"] = decoder_options(
+                min(step, config.decoder_cell), len(data.classes)
+            )
             self.decoder_cell = settings.architecture["decoder"]["cell"]
         self.config, self.device, self.num_classes = config, device, len(data.classes)
         channels = [*backbone.channels, planes - 3]
@@ -106,7 +108,7 @@ class PretrainedTraining(Training):
         self.heads.to(device).requires_grad_(False)
 
         self.tiles = max(TILES // count, MIN_TILES, config.views) if scale else 1
-        self.views = config.views or min(max(FEW_VIEWS // count, 1), MAX_VIEWS)
+        self.views = config.views or min(max(config.few_views // count, 1), MAX_VIEWS)
         views = count * max(self.views, self.tiles)
         room = config.feature_megabytes * 10**6 // (2 * sum(channels))
         self.limit = min(max(room // views, 1), MAX_SAMPLES)
