@@ -90,7 +90,7 @@ def fit(
     check_bands(data, scaling := fit_scaling(data, bands))
 
     with (
-        Progress(console=Console(stderr=True), disable=not progress) as bars,
+        Progress(console=Console(stderr=True), disable=not progress, transient=True) as bars,
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.autocast(device.type, enabled=False),
@@ -139,7 +139,7 @@ class Fit:
         task = self.trainer.progress.add_task("Tuning", total=None)
         tuner = FusionTuner(plain, state.settings, state.priors, given)
         settings, coarse = tuner.fit()
-        self.trainer.progress.update(task, total=1, completed=1)
+        self.trainer.progress.remove_task(task)
         state = dataclasses.replace(state, settings=settings)
         state, decoded = self.training.add_decoder(self.trainer, state, tuner, predictions)
         is_estimate = self.training.folds.by_image and tuner.has_whole_masks()

@@ -96,3 +96,4 @@ class Trainer:
                     f"stage {stage.name} {slot}", state | module.state_dict(prefix="weights.")
                 )
         module.eval().requires_grad_(False)
+        self.progress.remove_task(task)
