@@ -18,7 +18,7 @@ CELLS, MAX_SIDE, TOKEN_SIZE = 1400, 24, 768
 POINTS = 4
 """Along each side of a cell, for work that needs only a sample of the pixels."""
 EARLY_LAYER_GAIN = 0.7
-COLOR_GAIN, RIDGE_GAIN, ENERGY_GAIN = 0.1, 0.14, 0.1
+COLOR_GAIN, RIDGE_GAIN, ENERGY_GAIN = 0.1, 0.2, 0.1
 SIGMAS = (0.7, 1.4, 2.8, 5.6, 11.2)
 EXTRA_BANDS = 7
 """Channels for the spectrum of an image with more than three bands."""

@@ -294,26 +294,28 @@ class Session:
                 pause = 30
 
     def _tend_fit(self, is_idle: bool) -> None:
+        """Start the task that waited for a fit. When idle, take up the last fit or begin one."""
         with self._starting:
             if (job := self._job) and job.is_running:
                 return
             if self._waiting:
                 self._report, self._waiting = self._start(self._waiting), ""
-            if not is_idle or self._job is not job or self._base or not self._statuses:
                 return
-            # A fit rests for as long as the last one took, to leave a laptop some battery.
-            rested = job.started + 2 * job.seconds if job else 0
-            if time.monotonic() > max(self._edited_at + FIT_AFTER_SECONDS, rested):
-                path = self._fit_path()
-                if not (path.exists() or (job and job.model == path)):
-                    self._start("fit")
+        if not is_idle or self._base or not self._statuses:
+            return
         if job and job.task == "fit" and (error := job.progress.pop("error", None)):
             log.warning("The fit in the background failed: %s", error)
-        newest = job.model if job else self._taught or self._fit_path()
-        if newest != self._taught and "accepted" in self._statuses.values():
-            self._taught = newest
-            if newest.exists():
-                self._live.teach(model := load(newest, self._device), class_ids(model))
+        wanted = self._fit_path()
+        last = job.model if job else wanted
+        if last != self._taught and last.exists() and "accepted" in self._statuses.values():
+            self._taught = last
+            self._live.teach(model := load(last, self._device), class_ids(model))
+        # Fits rest for as long as the last one took, to leave a laptop some battery.
+        due = max(self._edited_at + FIT_AFTER_SECONDS, job.started + 2 * job.seconds if job else 0)
+        is_tried = wanted.exists() or (job and job.model == wanted)
+        with self._starting:
+            if time.monotonic() > due and not is_tried and self._job is job:
+                self._start("fit")
 
     def _start(self, task: str) -> Job:
         project, path = self.project, self._fit_path()

@@ -43,10 +43,12 @@ def test_outlines_follow_lines_far_thinner_than_a_cell(start, tmp_path):
     Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "lines/a.png")
     add_classes(session := start(tmp_path / "lines"), ["plate", "crack"])
     edit(session, "brush", 0, 1, [(50.5, 20), (50.5, 120)], 0.5)
+    edit(session, "brush", 0, 1, [(291.5, 250), (291.5, 350)], 0.5)
     edit(session, "brush", 0, 0, [(55, 60), (105, 90)], 2)
     edit(session, "brush", 0, 0, [(113.5, 200), (113.5, 300)], 1.5)
     found = session.overlay(0).labels == 1
-    assert (found & (truth == 1)).sum() / (found | (truth == 1)).sum() > 0.8
+    assert found[truth == 1].mean() > 0.8
+    assert found[:, 54::60].mean() < 0.1
 
 
 def test_paint_wins_where_it_lies_and_predictions_stay_out_of_the_mask(session, masks):
