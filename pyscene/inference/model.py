@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -313,6 +314,26 @@ class Model:
             >>> pyscene.load("outdoor").save("mine.safetensors")
         """
         write_model(path, self.state)
+
+    def export(self, path: StrPath) -> None:
+        """Write one ONNX file, which runs without pyscene or torch. It needs the extra "onnx".
+
+        The graph takes ``image``, 1×C×H×W float32 in the file's own units (0 to 255 for a photo),
+        and gives ``labels`` and ``confidence``, each 1×H×W. Its metadata names the classes. A
+        fixed-scale model's graph labels one tile.
+
+        Args:
+            path: The file. One that exists must be an unchanged export.
+
+        Example:
+            >>> import pyscene
+            >>> pyscene.load("outdoor").export("outdoor.onnx")
+        """
+        try:
+            from pyscene.inference.onnx_file import write_onnx
+        except ModuleNotFoundError as error:
+            raise InputError("Exporting needs `pip install 'pyscene-labeling[onnx]'`.") from error
+        write_onnx(Path(path), self.state)
 
     def describe(self) -> dict[str, str]:
         """Summarise the model, as ``pyscene info`` prints it.

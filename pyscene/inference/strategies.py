@@ -13,10 +13,10 @@ from torch import Tensor
 from pyscene.backbones import Backbone
 from pyscene.inference.inputs import Photo, extract
 from pyscene.inference.probability_map import ProbabilityMap, Strip, TileSummary
-from pyscene.inference.tiling import TileGrid, cell_step, padded
+from pyscene.inference.tiling import TileGrid, padded
 from pyscene.model import Beliefs, Segmenter, Settings
 from pyscene.model.novelty import spread_evenly
-from pyscene.model.resize import resize_image, resize_labels, working_size
+from pyscene.model.resize import cell_step, resize_image, resize_labels, working_size
 from pyscene.model.segmenter import float32_inference
 
 BATCH_PIXELS = {"cpu": 2 * 256**2, "cuda": 128 * 256**2}

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.model.resize import cell_step as cell_step
+
 
 @dataclass(frozen=True)
 class TileGrid:
@@ -49,8 +51,3 @@ class TileGrid:
 def padded(planes: Tensor, down: tuple[int, int], across: tuple[int, int]) -> Tensor:
     """C×H×W with its border repeated."""
     return F.pad(planes[None], [*across, *down], "replicate")[0] if any(down + across) else planes
-
-
-def cell_step(scale: float, cell: int) -> int:
-    """How many of the image's pixels a cell spans: a whole number, so tiles share one grid."""
-    return max(round(cell / scale), 1)

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable
-from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
 from pyscene import ops
+from pyscene.model.caching import cached
 from pyscene.model.config import Settings
 from pyscene.model.memory import PLACE_RANGE, Memory
 from pyscene.model.resize import centres
@@ -109,9 +109,9 @@ class MemoryBank(nn.Module):
         return keys, (-self.settings.alpha * distances - self.settings.gamma * apart).softmax(dim=1)
 
 
-@lru_cache(maxsize=64)
+@cached
 def _heights(batch: int, rows: int, columns: int, device: torch.device) -> Tensor:
-    return centres(rows, device).repeat_interleave(columns).expand(batch, -1)
+    return centres(rows, device)[:, None].expand(-1, columns).flatten().expand(batch, -1)
 
 
 class AuxiliarySet(nn.Module):

@@ -1,11 +1,10 @@
 """Joint bilateral upsampling (Kopf et al., 2007), by which beliefs follow the image's edges."""
 
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene.model.caching import cached
 from pyscene.model.config import Settings
 
 
@@ -45,10 +44,11 @@ def _around(grid: Tensor) -> Tensor:
     """C×rows×columns to C×9×rows×columns: each cell's neighbours, with the border repeated."""
     rows, columns = grid.shape[1:]
     padded = F.pad(grid, (1, 1, 1, 1), mode="replicate")
-    return padded.unfold(1, rows, 1).unfold(2, columns, 1).flatten(1, 2)
+    shifted = [padded[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
+    return torch.stack(shifted, dim=1)
 
 
-@cache
+@cached
 def _nearness(side: int, reach: float, device: torch.device) -> Tensor:
     offsets = ((torch.arange(side) + 0.5) / side - 0.5)[:, None] - torch.arange(-1, 2)
     along = torch.exp(-offsets.square() / (2 * reach**2))

@@ -11,9 +11,15 @@ from pyscene.model.config import Settings
 
 def working_size(shape: Sequence[int], settings: Settings, multiple: int) -> tuple[int, int]:
     """The size at which a model sees an image in one piece, rounded to whole cells."""
-    zoom = settings.scale or settings.short_side / max(min(shape), max(shape) / settings.max_aspect)
+    aspect = settings.max_aspect
+    zoom = settings.scale or settings.short_side * aspect / max(min(shape) * aspect, max(shape))
     rows, columns = (max(round(side * zoom / multiple), 1) for side in shape)
     return rows * multiple, columns * multiple
+
+
+def cell_step(scale: float, cell: int) -> int:
+    """How many of the image's pixels a cell spans: a whole number, so tiles share one grid."""
+    return max(round(cell / scale), 1)
 
 
 def resize_image(images: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:

@@ -69,17 +69,23 @@ class BandScaling:
         values = (torch.from_numpy(np.ma.filled(band.astype("f4"), np.nan)) for band in bands)
         return self._scaled([band[None] for band in values], gain)[0]
 
-    def __call__(self, images: Tensor) -> Tensor:
-        """B×C×H×W values to B×planes×H×W bytes, on their device."""
+    def __call__(self, images: Tensor, guess_units: bool = True) -> Tensor:
+        """B×C×H×W values to B×planes×H×W bytes, on their device.
+
+        With ``guess_units``, floats from 0 to 1 and bytes stand for each other.
+        """
         if images.ndim != 4 or (not self.selected and images.shape[1] != 3):
             raise InputError(f"A batch is B×{self.count or 3}×H×W, not {tuple(images.shape)}.")
         self.check(images.shape[1])
         if self.selected:
-            gain = self._gain(str(images.dtype).removeprefix("torch."), images.max)
+            dtype = str(images.dtype).removeprefix("torch.") if guess_units else self.dtype
+            gain = self._gain(dtype, images.max)
             return self._scaled([images[:, index].float() for index in self.selected], gain)
-        if images.is_floating_point():  # from 0 to 1, or from 0 to 255
-            images = images.where(images.mean((1, 2, 3), keepdim=True) > 1, images * 255).round()
-        return images if images.dtype == torch.uint8 else images.clamp(0, 255).to(torch.uint8)
+        if images.dtype == torch.uint8:
+            return images
+        if guess_units and images.is_floating_point():
+            images = images.where(images.mean((1, 2, 3), keepdim=True) > 1, images * 255)
+        return images.round().clamp_(0, 255).to(torch.uint8)
 
     def _gain(self, dtype: str, highest: Callable[[], Any]) -> float:
         """Bytes and floats from 0 to 1 stand for each other. Bytes stand for no other units."""

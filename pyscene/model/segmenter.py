@@ -1,6 +1,6 @@
 """The one way from a batch of images to beliefs: section 4 of Shuai et al., and then a decoder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from pyscene.model.fusion import Fusion
 from pyscene.model.heads import Encoding, Heads
 from pyscene.model.novelty import Novelty
 from pyscene.model.propagation import neighbour_graph
-from pyscene.model.resize import resize_image, working_size
+from pyscene.model.resize import cell_step, resize_image, working_size
 from pyscene.model.state import ModelState
 
 
@@ -64,13 +64,30 @@ class Segmenter(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Beliefs]:
         """B×C×H×W images in their own units to B×classes×H×W probabilities, and the beliefs."""
         with float32_inference(self.device):
-            planes = self.state.scaling(images)
-            size = working_size(planes.shape[2:], self.settings, self.backbone.multiple)
-            scaled = resize_image(planes, size, self.settings.resampling)
-            beliefs = self.believe(self.encode(scaled))
-            guide = self.guide(planes if self.decoder else scaled, beliefs.fused.shape[2:])
-            probabilities = self.decode(beliefs.fused, beliefs.context, guide)
-            return F.interpolate(probabilities, images.shape[2:], mode="bilinear"), beliefs
+            return self.segment(self.state.scaling(images), self.blocks(images.shape[2:]))
+
+    def blocks(self, shape: Sequence[int]) -> list[int]:
+        """How many times ``backbone.multiple`` fits down and across an image that it sees."""
+        if step := self._tile_step:
+            return [(side + step - 1) // step for side in shape]
+        multiple = self.backbone.multiple
+        return [side // multiple for side in working_size(shape, self.settings, multiple)]
+
+    def segment(self, planes: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Beliefs]:
+        """As ``forward``, from scaled bytes."""
+        settings, (height, width), (rows, columns) = self.settings, planes.shape[2:], blocks
+        if step := self._tile_step:  # filled up to whole cells, as a tile at an image's edge is
+            planes = F.pad(
+                planes, (0, columns * step - width, 0, rows * step - height), "replicate"
+            )
+        size = rows * self.backbone.multiple, columns * self.backbone.multiple
+        scaled = resize_image(planes, size, settings.resampling)
+        beliefs = self.believe(self.encode(scaled))
+        pixels = planes if self.decoder or step else scaled
+        guide = self.guide(pixels, beliefs.fused.shape[2:])
+        probabilities = self.decode(beliefs.fused, beliefs.context, guide)
+        probabilities = F.interpolate(probabilities, planes.shape[2:], mode="bilinear")
+        return probabilities[..., :height, :width], beliefs
 
     def encode(self, images: Tensor, features: Tensor | None = None) -> Encoding:
         """Of images at the working scale, whose backbone ``features`` may be known already."""
@@ -119,6 +136,12 @@ class Segmenter(nn.Module):
             bilateral_upsample(*pair, self.settings) for pair in zip(belief, guide, strict=True)
         ]
         return parts[0][None] if len(parts) == 1 else torch.stack(parts)
+
+    @property
+    def _tile_step(self) -> int:
+        """The image's pixels along one of ``blocks``, at a fixed scale. 0 for whole scenes."""
+        scale, cell = self.settings.scale, self.backbone.cell
+        return cell_step(scale, cell) * self.backbone.multiple // cell if scale else 0
 
     @property
     def _readers(self) -> list[Callable[[Any], Tensor]]:
