@@ -40,14 +40,7 @@ def from_pairs(pairs: Iterable[Any], classes: Sequence[str] | None) -> Dataset:
             given: Any = pair[-2]  # a file may name its bands
             source = File.at(given) if isinstance(given, str | os.PathLike) else image
             has_ones |= bool((_ids(pair[-1]) == 1).any())
-            found.append(
-                (
-                    name,
-                    source,
-                    pair[-1],
-                    f"the mask of pair {index}",
-                )
-            )
+            found.append((name, source, pair[-1], f"the mask of pair {index}"))
         except InputError as error:
             problems.append(f"pair {index}: {error}")
     # As in mask files, 255 is unlabelled unless two classes come as 0 and 255.

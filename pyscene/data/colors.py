@@ -75,7 +75,7 @@ def unpack(value: int) -> Color:
 
 
 def voc_color(index: int) -> Color:
-    """PASCAL VOC's colour for an id: its bits are dealt to the channels, from the top down."""
+    """PASCAL VOC's colour for an id: its bits go to the channels in turn, from the top down."""
     red, green, blue = (
         sum((index >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(8))
         for channel in range(3)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyscene.data.colors import Color
+from pyscene.data.decoding import without_data
 from pyscene.data.images import band_names, read_bands
-from pyscene.data.rasters import without_data
 from pyscene.data.splits import split_name
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -166,14 +167,19 @@ class Dataset:
         kept = [index for index, name in enumerate(self.classes) if name not in classes]
         renumber = np.full(len(self.classes) + 1, -1, np.int16)
         renumber[kept] = range(len(kept))
-
-        def convert(entry: Entry) -> Entry:
-            return replace(entry, labels=lambda size: renumber[entry.labels(size)])
-
         return replace(
             self,
             classes=tuple(self.classes[index] for index in kept),
             colors=tuple(self.colors[index] for index in kept),
-            entries=[convert(entry) for entry in self.entries],
+            entries=renumbered(self.entries, renumber),
             unlabelled=", ".join([*classes, self.unlabelled]).removesuffix(", nothing"),
         )
+
+
+def renumbered(entries: list[Entry], numbers: np.ndarray) -> list[Entry]:
+    """The entries with their labels looked up in `numbers`, whose end is for negative ones."""
+    return [replace(entry, labels=partial(_look_up, numbers, entry.labels)) for entry in entries]
+
+
+def _look_up(numbers: np.ndarray, labels: Callable[[Any], np.ndarray], size: Any) -> np.ndarray:
+    return numbers[labels(size)]

@@ -12,7 +12,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pyscene.data.rasters import check_page, check_size, decoding, masked, open_raster, upright
+from pyscene.data.decoding import check_page, check_size, decoding, masked, upright
+from pyscene.data.rasters import open_raster
 from pyscene.data.tiffs import MAX_BANDS, is_tiff, list_pages, open_tiff
 from pyscene.data.tree import File
 from pyscene.errors import InputError

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from pyscene.data.colors import Color, class_colors
-from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.dataset import Dataset, Entry, renumbered
 from pyscene.data.images import fingerprint
 from pyscene.data.limits import check_class_count
 from pyscene.data.log import log
 from pyscene.data.matching import align_classes
 from pyscene.data.names import BACKGROUND, match_classes, plural
 from pyscene.data.parallel import attempt_all
-from pyscene.data.shapes import renumbered
 from pyscene.errors import InputError
 
 

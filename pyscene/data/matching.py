@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyscene.data.colors import Color
 from pyscene.data.dataset import Dataset
 from pyscene.data.log import log
-from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder, match_classes
+from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder, listed, match_classes
 from pyscene.data.shapes import without_undrawn
 from pyscene.errors import InputError
 
@@ -79,10 +79,6 @@ def _refusal(unnamed: list[str], classes: Sequence[str]) -> str:
     else:
         example = f"--classes TABLE, with lines such as `{unnamed[-1]} {classes[-1]}`"
     return (
-        f"the masks hold {_listed(unnamed)} and name no classes, so they could match "
-        f"{_listed(classes)} in more than one way, or in none. Say which is which with {example}"
+        f"the masks hold {listed(unnamed)} and name no classes, so they could match "
+        f"{listed(classes)} in more than one way, or in none. Say which is which with {example}"
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + ", …" * (len(names) > 8)

@@ -37,5 +37,15 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_lines(lines: list[str], count: int) -> list[str]:
+    return (
+        lines if len(lines) <= count + 1 else [*lines[:count], f"… and {len(lines) - count} more"]
+    )

@@ -1,11 +1,9 @@
 """From what a user points at to a dataset."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pyscene.data import vectors
@@ -13,15 +11,14 @@ from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
 from pyscene.data.joining import join
 from pyscene.data.layouts import gis
-from pyscene.data.layouts.unsupported import advice
+from pyscene.data.layouts.unsupported import advice, unknown_layout
+from pyscene.data.locating import locate
 from pyscene.data.log import log
-from pyscene.data.names import BACKGROUND, match_classes, plural
-from pyscene.data.pairing import name_within
+from pyscene.data.names import BACKGROUND, first_lines, match_classes, plural
 from pyscene.data.recognition import READERS, recognise
 from pyscene.data.source import Source
-from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_name, split_of
+from pyscene.data.splits import split_name
 from pyscene.data.tables import as_table, parse_value
-from pyscene.data.tree import File, list_files, pictures
 from pyscene.data.validation import validate
 from pyscene.errors import InputError
 from pyscene.files import StrPath
@@ -29,14 +26,6 @@ from pyscene.files import StrPath
 Purpose = Literal["train", "test"]
 
 _SOURCES = (str, os.PathLike, Dataset)
-_SINGLE_FILES = (".json", ".xml", ".yaml", ".yml", *vectors.SUFFIXES)
-_WHAT_WORKS = """\
-These open as they are, as a folder or a zip:
-  images/ beside masks/, labels/ or annotations/; img_dir/ beside ann_dir/; a.jpg beside a_mask.png
-  PASCAL VOC, CVAT ("Segmentation mask 1.1"), Roboflow ("Semantic Segmentation Masks"), labelme,
-  COCO instances and panoptic, YOLO polygons, "CVAT for images", a binary mask for each class,
-  a shapefile, GeoPackage or GeoJSON beside GeoTIFFs, ADE20K, Cityscapes, SIFT Flow, Stanford
-For any other arrangement, name its folders with --images and --masks."""
 
 
 def open_dataset(
@@ -83,18 +72,7 @@ def open_dataset(
         >>> name, image.shape, labels[0].tolist()
         ('a', (2, 4, 3), [1, 1, 1, 1])
     """
-    data = read_dataset(
-        path,
-        split,
-        images=images,
-        masks=masks,
-        classes=classes,
-        unlabelled=unlabelled,
-        undrawn=undrawn,
-        instances=instances,
-        layout=layout,
-        attribute=attribute,
-    )
+    data = read_dataset(**locals())
     _log_notes(data)
     _refuse(data.problems)
     return data
@@ -224,20 +202,13 @@ def read_dataset(
         raise InputError(f"layout is one of {', '.join(READERS)}, not {layout!r}")
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
-    files = (
-        _with_its_pictures(Path(path))
-        if str(path).lower().endswith(_SINGLE_FILES)
-        else list_files(path)
-    )
     source = Source(
-        _unwrapped(files),
-        _pictures_in(images, files),
-        _pictures_in(masks, files),
-        None if classes is None else as_table(classes),
-        [value for value in values if not isinstance(value, str)],
-        undrawn,
-        instances,
-        attribute,
+        *locate(path, images, masks),
+        classes=None if classes is None else as_table(classes),
+        unlabelled=[value for value in values if not isinstance(value, str)],
+        undrawn=undrawn,
+        instances=instances,
+        attribute=attribute,
     )
     if not layout and (masks or attribute or str(path).lower().endswith(vectors.SUFFIXES)):
         layout = "folders" if masks else "gis"
@@ -245,14 +216,12 @@ def read_dataset(
     if not data and (reason := advice(source.files)):
         raise InputError(reason)
     if data is None:
-        raise InputError(
-            f"{path}: holds no dataset that pyscene knows. {_found(files)}\n{_WHAT_WORKS}"
-        )
+        raise InputError(unknown_layout(path, source.files))
     if not data.entries:
         _refuse(data.problems)
         hint = "" if images else " If the images are elsewhere, name their folder with --images."
         summary = f"{path}: is laid out as {data.layout}, but no image has labels.{hint}"
-        raise InputError("\n".join([summary, *_first(data.notes, 6)]))
+        raise InputError("\n".join([summary, *first_lines(data.notes, 6)]))
     data.problems.extend(_leaks(data))
     if undrawn:
         data = replace(data, undrawn_background=False)
@@ -265,23 +234,6 @@ def read_dataset(
     return data if split is None else data.split(split)
 
 
-def _with_its_pictures(annotation: Path) -> list[File]:
-    """One annotation file among several, with the files around it that it may need."""
-    if not annotation.is_file():
-        raise InputError(f"{annotation}: no such file")
-    folder = annotation.parent
-    files = list_files(folder.parent if folder.name.lower() in MASK_FOLDERS else folder)
-    if annotation.suffix.lower() in (".yaml", ".yml"):
-        return pictures(files) + [
-            f for f in files if f.location == annotation or f.name.endswith(".txt")
-        ]
-    stem = annotation.with_suffix("")
-    parts = [f for f in files if f.location.with_suffix("") == stem and not pictures([f])]
-    return pictures(files) + [
-        f for f in parts if f.location == annotation or not f.name.endswith(_SINGLE_FILES)
-    ]
-
-
 def _leaks(data: Dataset) -> list[str]:
     leaked = [e for e in data.entries if "train" in e.splits and e.splits & {"val", "test"}]
     return [
@@ -292,61 +244,8 @@ def _leaks(data: Dataset) -> list[str]:
     ]
 
 
-def _unwrapped(files: list[File]) -> list[File]:
-    """Drop the folder that zipping puts around everything, so that names do not depend on it."""
-    meaningful = {*IMAGE_FOLDERS, *MASK_FOLDERS, "segmentationclass", "semanticlabels"}
-    while len(tops := {file.path.parts[:-1][:1] for file in files}) == 1 and (top := tops.pop()):
-        if top[0].lower() in meaningful or split_of(top):
-            break
-        files = [replace(file, path=file.path.relative_to(top[0])) for file in files]
-    return files
-
-
-def _pictures_in(folder: StrPath | None, files: list[File]) -> list[File] | None:
-    """The pictures in a folder that is named from the dataset's root, or else from here."""
-    if folder is None:
-        return None
-    inner = PurePosixPath(Path(folder).as_posix())
-    inside = [
-        replace(file, path=file.path.relative_to(inner))
-        for view in (files, _unwrapped(files))
-        for file in view
-        if inner in file.path.parents and inner.parts
-    ]
-    if not inside and not Path(folder).exists():  # one of that name in each split
-        inside = [
-            replace(
-                file, path=PurePosixPath(name_within(file, [str(inner).lower()]) + file.path.suffix)
-            )
-            for file in _unwrapped(files)
-            if str(inner).lower() in file.folders
-        ]
-    if not inside and Path(folder).is_file() and pictures([File.at(folder)]):
-        return [File.at(folder)]
-    if found := pictures(list(dict.fromkeys(inside)) or list_files(folder)):
-        return found
-    raise InputError(f"{folder}: holds no pictures")
-
-
-def _found(files: list[File]) -> str:
-    kinds = Counter(
-        (file.folders and file.path.parts[0], file.path.suffix.lower()) for file in files
-    )
-    lines = [
-        f"  {count} {suffix or 'other'} in {top or '.'}/"
-        for (top, suffix), count in kinds.most_common()
-    ]
-    return "\n".join(["Its files are:", *_first(lines, 8)]) if files else "It is empty."
-
-
-def _first(lines: list[str], count: int) -> list[str]:
-    return (
-        lines if len(lines) <= count + 1 else [*lines[:count], f"… and {len(lines) - count} more"]
-    )
-
-
 def _log_notes(data: Dataset) -> None:
-    if shown := _first(data.notes, 5):
+    if shown := first_lines(data.notes, 5):
         more = "; `pyscene check` lists them all" if len(shown) < len(data.notes) else ""
         log.warning("%s%s", "\n".join(shown), more)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pyscene.data.limits import MAX_PIXELS, MAX_SIDE
+from pyscene.data.decoding import check_page, check_size, decoding, masked, upright, without_data
+from pyscene.data.limits import MAX_SIDE
 from pyscene.data.rgb import Stretch, is_opacity, sampling_step
 from pyscene.data.tiffs import (
     MAX_BANDS,
@@ -26,13 +27,9 @@ from pyscene.data.tiffs import (
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
-__all__ = ["Raster", "is_tiff", "open_raster", "open_tiff", "strips"]
+__all__ = ["Raster", "check_size", "masked", "open_raster", "open_tiff", "strips", "without_data"]
 
 STRIP_ROWS = 256
-TOO_LARGE = (
-    f"is over the limit of {MAX_PIXELS // 10**6} megapixels; only a TIFF may be larger, when "
-    "`pyscene label` makes its mask with a fixed-scale model (see `pyscene fit --scale`)"
-)
 _PRINT_FORMATS = (5, 8, 9, 10)  # the photometric interpretations of CMYK and three kinds of Lab
 _RGB = ("red", "green", "blue")
 _SIDECARS = (".tif.aux.xml", ".tif.msk", ".tfw", ".tifw", ".wld")
@@ -40,38 +37,6 @@ _SIDECARS = (".tif.aux.xml", ".tif.msk", ".tfw", ".tifw", ".wld")
 
 def strips(height: int, rows: int = STRIP_ROWS) -> Iterator[tuple[int, int]]:
     return ((top, min(top + rows, height)) for top in range(0, height, rows))
-
-
-def check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{name}: {width}×{height} {TOO_LARGE}")
-
-
-def check_page(page: int | None, count: int, name: str) -> int:
-    if page is None and count > 1:
-        raise InputError(
-            f"{name}: is a stack of {count} pages, where one picture is needed; "
-            "`pyscene label` takes stacks, and so does a dataset with a mask for each page. If the "
-            "pages are bands, save them as channels (in tifffile, planarconfig='separate')"
-        )
-    if not 0 <= (page or 0) < count:
-        raise InputError(f"{name}: has no page {page}; its pages run from 0 to {count - 1}")
-    return page or 0
-
-
-@contextmanager
-def decoding(name: str) -> Iterator[None]:
-    """Report a decoder's failure as a fault of the file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{name}: {TOO_LARGE}") from error
-    except MemoryError:
-        raise
-    except Exception as e:  # decoders fail in every way on a damaged file
-        raise InputError(f"{name}: the image is damaged or cut off ({e.__cause__ or e})") from e
 
 
 @contextmanager
@@ -203,10 +168,6 @@ class Raster:
         """These rows of the whole image's `to_rgb`: rows×width×3 bytes."""
         return self._stretch.apply(self.read_bands(top, bottom))
 
-    def without_data(self, top: int, bottom: int) -> np.ndarray:
-        """Which pixels of these rows are nodata in every band."""
-        return without_data(self.read_bands(top, bottom))
-
     def preview(self, side: int) -> np.ndarray:
         """The image reduced by a whole factor, until neither side is longer than `side`."""
         factor = -(-max(self.shape) // side)
@@ -290,27 +251,6 @@ class Raster:
             picture.seek(self._number)
             self._orientation = 1  # Pillow turns it
             return np.array(picture.convert("RGB"))
-
-
-def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
-    """Turn and mirror stored pixels as their EXIF orientation says."""
-    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    down, across = (-1 if orientation in turned else 1 for turned in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return pixels[::down, ::across]
-
-
-def masked(values: np.ndarray, empty: Any) -> np.ndarray:
-    """A masked array only if something is missing."""
-    if not np.any(empty):
-        return values
-    return np.ma.MaskedArray(values, np.broadcast_to(empty, values.shape).copy())
-
-
-def without_data(pixels: np.ndarray) -> np.ndarray:
-    """Which of H×W×C pixels are nodata in every band."""
-    if not np.ma.is_masked(pixels):
-        return np.zeros(pixels.shape[:2], bool)
-    return np.asarray(np.ma.getmaskarray(pixels).all(2))
 
 
 def _with_sidecars(

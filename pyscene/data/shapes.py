@@ -1,14 +1,13 @@
 """What the layouts with drawn shapes share: the background, and limits on a shape."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pyscene.data.colors import Color
-from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.dataset import Dataset, Entry, renumbered
 from pyscene.data.limits import MAX_OUTLINE, MAX_PIXELS, MAX_SHAPES
 from pyscene.data.names import BACKGROUND, means_unlabelled
 from pyscene.data.source import Source
@@ -75,15 +74,6 @@ def shape_dataset(
     return replace(data, undrawn_background=True)
 
 
-def renumbered(entries: list[Entry], numbers: np.ndarray) -> list[Entry]:
-    """The entries with their labels looked up in `numbers`, whose end is for negative ones."""
-    return [replace(entry, labels=partial(_look_up, numbers, entry.labels)) for entry in entries]
-
-
-def _look_up(numbers: np.ndarray, labels: Callable[[Any], np.ndarray], size: Any) -> np.ndarray:
-    return numbers[labels(size)]
-
-
 def fill_polygons(
     polygons: list[tuple[int, list[np.ndarray]]], size: tuple[int, int]
 ) -> np.ndarray:
@@ -136,4 +126,4 @@ def _has_undrawn(entry: Entry) -> bool:
     try:
         return bool(entry.read().labels.min() == UNDRAWN)
     except InputError:
-        return True  # the fault is reported when the entry is read in earnest
+        return True  # the fault is reported when the entry is read for use

@@ -30,8 +30,16 @@ class Source:
         """Whether undrawn pixels are a class."""
         return self.undrawn != "unlabelled"
 
+    @property
+    def photos(self) -> list[File]:
+        """The images that the user named, or else every picture."""
+        return self.images or pictures(self.files)
+
     def find(self, *names: str) -> list[File]:
         return [file for file in self.files if file.name in names]
+
+    def ending_in(self, *endings: str) -> list[File]:
+        return [file for file in self.files if file.name.endswith(endings)]
 
     def table(self) -> Table | None:
         return self.classes or find_table(self.files)
@@ -53,10 +61,17 @@ class Source:
         else:
             self.notes += [f"{image}: has no {lacking}" for image in images]
 
+    def skip_empty(self, file: File) -> None:
+        self.notes.append(f"{file}: has no shape, so it is skipped as not yet annotated")
+
     def refuse_options(self, layout: str) -> None:
         """For layouts whose files settle their classes."""
         if self.classes:
             raise InputError(f"{layout} names its own classes, so --classes does not apply")
+        self.refuse_values(layout)
+
+    def refuse_values(self, layout: str) -> None:
+        """For layouts whose files hold no ids or colours."""
         if self.unlabelled:
             raise InputError(f"with {layout}, --unlabelled takes class names")
 

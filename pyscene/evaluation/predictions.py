@@ -6,7 +6,7 @@ from pyscene.data import Dataset
 from pyscene.data.log import log
 from pyscene.data.masks import mask_dataset
 from pyscene.data.masks.antialiasing import are_counted
-from pyscene.data.names import BACKGROUND, IGNORE, is_placeholder, plural
+from pyscene.data.names import BACKGROUND, IGNORE, is_placeholder, listed, plural
 from pyscene.data.pairing import Pair, match, named
 from pyscene.data.source import Source
 from pyscene.data.tree import File, list_files, pictures
@@ -79,7 +79,7 @@ def _names(found: Dataset, truth: Dataset, path: StrPath) -> tuple[str, ...]:
         readings.add(tuple(truth.classes[i] for i in ids))
     if len(readings) != 1:
         raise InputError(
-            f"{path}: its masks hold {', '.join(found.classes[:8])} and name no classes, so they "
+            f"{path}: its masks hold {listed(found.classes)} and name no classes, so they "
             f"match the data's in {'two ways' if readings else 'no way'}; put a classes.txt "
             f"among them, with lines such as `{found.classes[-1] if not ids else ids[-1]} "
             f"{truth.classes[-1]}`"

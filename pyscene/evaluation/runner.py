@@ -20,7 +20,7 @@ from pyscene.data import (
     palette,
 )
 from pyscene.data.log import log
-from pyscene.data.names import means_unlabelled
+from pyscene.data.names import listed, means_unlabelled
 from pyscene.data.parallel import in_batches
 from pyscene.errors import InputError
 from pyscene.evaluation.predictions import open_predictions
@@ -181,5 +181,4 @@ def _tracked(data: Dataset, progress: bool) -> Iterable[Sample]:
 
 def _warn(names: list[str], what: str) -> None:
     if names:
-        listed = ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
-        log.warning("These %s: %s", what, listed)
+        log.warning("These %s: %s", what, listed(names, 10))

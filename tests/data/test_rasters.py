@@ -13,7 +13,7 @@ from PIL import Image
 from rasterio.enums import ColorInterp
 
 from pyscene.data import band_names, count_pages, read_bands, read_pages, to_rgb
-from pyscene.data.rasters import open_raster, strips
+from pyscene.data.rasters import open_raster, strips, without_data
 from pyscene.data.tree import list_files
 from pyscene.errors import InputError
 from tests.data.make import photo, write_map
@@ -86,7 +86,7 @@ def test_nodata_does_not_set_the_scale(tmp_path, pixels, nodata):
     path = write_map(tmp_path / "a.tif", pixels, nodata=nodata)
     np.testing.assert_array_equal(by_strips(path)[9:], PHOTO[9:])
     with open_raster(path, "a") as raster:
-        assert raster.without_data(5, 20).sum(axis=1).tolist() == [50] * 4 + [0] * 11
+        assert without_data(raster.read_bands(5, 20)).sum(axis=1).tolist() == [50] * 4 + [0] * 11
 
 
 @pytest.mark.parametrize("orientation", STORED)
@@ -172,7 +172,7 @@ def test_the_transparent_part_of_a_map_is_nodata(tmp_path, count, dtype, nodata)
         file.colorinterp = [*file.colorinterp[:-1], ColorInterp.alpha]
     np.testing.assert_array_equal(read_bands(path).data, pixels[..., :-1])
     with open_raster(path, "a") as raster:
-        np.testing.assert_array_equal(raster.without_data(0, 70), alpha == 0)
+        np.testing.assert_array_equal(without_data(raster.read_bands(0, 70)), alpha == 0)
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -238,10 +238,10 @@ def test_sidecars_that_name_a_url_are_not_followed(tmp_path):
             (tmp_path / f"{index}.tif.{suffix}").write_text(text)
         # In a process of its own: GDAL would hold the lock that the server needs to answer.
         script = (
-            "import sys, pathlib; from pyscene.data.rasters import open_raster\n"
+            "import sys, pathlib; from pyscene.data.rasters import open_raster, without_data\n"
             "for name in sys.argv[1:]:\n"
             "    with open_raster(pathlib.Path(name), name) as r:\n"
-            "        print(r.without_data(0, 70).sum())"
+            "        print(without_data(r.read_bands(0, 70)).sum())"
         )
         command = [sys.executable, "-c", script, *tmp_path.glob("*.tif")]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)

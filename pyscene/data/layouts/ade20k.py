@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pyscene.data.dataset import Dataset
-from pyscene.data.masks import LabelMap, coded_dataset
+from pyscene.data.masks import LabelMap, mapped_dataset
 from pyscene.data.names import IGNORE
 from pyscene.data.pairing import under
 from pyscene.data.source import Source
@@ -34,7 +34,7 @@ def read(source: Source) -> Dataset | None:
         }
     void = [0, *(value for value in source.unlabelled if isinstance(value, int))]
     pairs = source.pair(source.images_under(IMAGE_FOLDERS), masks)
-    data = coded_dataset(source, "ADE20K", pairs, LabelMap(names | dict.fromkeys(void, IGNORE)))
+    data = mapped_dataset(source, "ADE20K", pairs, LabelMap(names | dict.fromkeys(void, IGNORE)))
     return replace(data, unnamed=frozenset(() if table else data.classes))
 
 

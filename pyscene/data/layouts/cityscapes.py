@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pyscene.data.colors import BLACK
 from pyscene.data.dataset import Dataset
-from pyscene.data.masks import LabelMap, coded_dataset, mask_dataset
+from pyscene.data.masks import LabelMap, mapped_dataset, mask_dataset
 from pyscene.data.names import BACKGROUND, IGNORE
 from pyscene.data.pairing import Named, name_within
 from pyscene.data.source import Source
@@ -42,11 +42,11 @@ _ROOT = re.compile(r"^(.*/)?(leftimg8bit|gtfine|gtcoarse|images|annotations|labe
 
 def read(source: Source) -> Dataset | None:
     endings = [f"_gt{a}_label{b}ids.png" for a in ("fine", "coarse") for b in ("", "train")]
-    ending = next((e for e in endings if any(f.name.endswith(e) for f in source.files)), None)
+    ending = next(filter(source.ending_in, endings), None)
     if not ending:
         return None
     images = source.images or [f for f in pictures(source.files) if "_leftimg8bit." in f.name]
-    masks = [file for file in source.files if file.name.endswith(ending)]
+    masks = source.ending_in(ending)
     pairs = [
         pair._replace(
             name=name_within(pair.image, IMAGE_FOLDERS), splits=split_of(pair.mask.folders)
@@ -71,7 +71,7 @@ def read(source: Source) -> Dataset | None:
                 f"the {len(test)} test frames are skipped: their labels are withheld"
             )
             pairs = [pair for pair in pairs if "test" not in pair.splits]
-    return coded_dataset(source, "Cityscapes", pairs, label_map)
+    return mapped_dataset(source, "Cityscapes", pairs, label_map)
 
 
 def _cvat_table(file: File) -> Table:

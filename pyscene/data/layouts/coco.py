@@ -18,7 +18,7 @@ from pyscene.data.pairing import Finder, name_within
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, split_of
 from pyscene.data.tables import parse_value
-from pyscene.data.tree import File, pictures, safe_path
+from pyscene.data.tree import File, safe_path
 from pyscene.errors import InputError
 
 Json = dict[str, Any]
@@ -45,7 +45,7 @@ def read(source: Source) -> Dataset | None:
 
     classes: dict[str, Color | None] = {}
     frames: list[_Frame] = []
-    own = Finder([file for file in source.files if file.name.endswith(".png")])
+    own = Finder(source.ending_in(".png"))
     for file, document in (panoptic or instances).items():
         with file.expecting("COCO"):
             frames += _frames(document, file, _categories(document, classes), own, source)
@@ -63,7 +63,7 @@ def read(source: Source) -> Dataset | None:
 
 def _documents(source: Source) -> dict[File, Json]:
     documents, problems, has_labelme = {}, [], False
-    for file in (file for file in source.files if file.name.endswith(".json")):
+    for file in source.ending_in(".json"):
         try:
             document = file.read_json()
         except InputError as error:
@@ -161,8 +161,7 @@ def _outline(segmentation: Any) -> Any:
 def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, _Frame]]:
     """Find each frame's image, and join what several files say of one, such as things and stuff."""
     masks = {frame.mask.location.absolute() for frame in frames if frame.mask}
-    photos = source.images or pictures(source.files)
-    photos = [photo for photo in photos if photo.location.absolute() not in masks]
+    photos = [photo for photo in source.photos if photo.location.absolute() not in masks]
     finder, joined = Finder(photos), dict[File, _Frame]()
     for frame in frames:
         image = finder.find(frame.file_name, frame.annotation, frame.splits)
@@ -191,7 +190,7 @@ def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, 
             frame.splits = frame.splits or split_of(image.folders)
             by_name[name_within(image, IMAGE_FOLDERS)].append((image, frame))
         else:
-            source.notes.append(f"{image}: has no shape, so it is skipped as not yet annotated")
+            source.skip_empty(image)
     return [
         (name if len(group) == 1 else str(image.path), image, frame)
         for name, group in sorted(by_name.items())

@@ -16,20 +16,19 @@ from pyscene.data.pairing import Finder, name_within
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, split_of
 from pyscene.data.tables import parse_value
-from pyscene.data.tree import File, pictures
+from pyscene.data.tree import File
 from pyscene.errors import InputError
 
 _AREAS = ("polygon", "mask", "box", "ellipse")
 
 
 def read(source: Source) -> Dataset | None:
-    files = [file for file in source.files if file.name.endswith(".xml")]
-    files = [file for file in files if b"<annotations>" in file.read_bytes()[:1000]]
+    files = [f for f in source.ending_in(".xml") if b"<annotations>" in f.read_bytes()[:1000]]
     roots = {file: _parse(file) for file in files}
     if not any(root.find(f"*/{kind}") is not None for root in roots.values() for kind in _AREAS):
         return None
     source.refuse_options("CVAT")
-    photos = source.images or pictures(source.files)
+    photos = source.photos
     finder, classes, used = Finder(photos), dict[str, Color | None](), set[str]()
     frames: dict[File, tuple[File, Element, frozenset[str]]] = {}
     seen: set[File | None] = set()
@@ -52,7 +51,7 @@ def read(source: Source) -> Dataset | None:
             if not image:
                 source.notes.append(f"{file}: {name} has no image")
             elif not labels:
-                source.notes.append(f"{image}: has no shape, so it is skipped as not yet annotated")
+                source.skip_empty(image)
             elif image in frames:
                 source.problems.append(
                     f"{image}: is labelled twice, in {frames[image][0]} and {file}; "
@@ -114,21 +113,16 @@ def _outline(shape: Element, file: File) -> np.ndarray:
     if shape.tag == "polygon":
         return shapes.as_points([point.split(",") for point in given["points"].split(";")], file)
     if shape.tag == "box":
-        left, top, right, bottom = (float(given[key]) for key in ("xtl", "ytl", "xbr", "ybr"))
-        x, y, across, down = (
-            (left + right) / 2,
-            (top + bottom) / 2,
-            (right - left) / 2,
-            (bottom - top) / 2,
-        )
+        low, high = (np.array([given["x" + end], given["y" + end]], float) for end in ("tl", "br"))
+        centre, radii = (low + high) / 2, (high - low) / 2
         unit = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
     else:
-        x, y, across, down = (float(given[key]) for key in ("cx", "cy", "rx", "ry"))
+        centre, radii = (np.array([given[key + "x"], given[key + "y"]], float) for key in "cr")
         angles = np.linspace(0, math.tau, 256, endpoint=False)
         unit = np.column_stack([np.cos(angles), np.sin(angles)])
     turn = math.radians(float(given.get("rotation", 0)))  # clockwise, about the centre
     rotation = [(math.cos(turn), math.sin(turn)), (-math.sin(turn), math.cos(turn))]
-    return shapes.as_points(unit * (across, down) @ rotation + (x, y), file)
+    return shapes.as_points(unit * radii @ rotation + centre, file)
 
 
 def _paste(labels: np.ndarray, shape: Element, number: int) -> None:

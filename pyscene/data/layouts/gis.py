@@ -29,12 +29,11 @@ _OWN_TITLE = re.compile(r"(object|f|g|ogc_f)?id|area|confidence", re.I)  # never
 
 
 def read(source: Source) -> Dataset | None:
-    files = [file for file in source.files if file.name.endswith(vectors.SUFFIXES)]
+    files = source.ending_in(*vectors.SUFFIXES)
     layers = [layer for file in files for layer in vectors.read_layers(file, source.files)]
     if not layers:
         return None
-    if source.unlabelled:
-        raise InputError("with polygons, --unlabelled takes class names")
+    source.refuse_values("polygons")
     labels = [_feature_names(source, layer, len(layers) > 1) for layer in layers]
     names = sorted({name for found in labels for name in found}, key=_natural)
     check_class_count(len(names), "the polygons")
@@ -43,8 +42,8 @@ def read(source: Source) -> Dataset | None:
     if len(classes) > 1 and not source.undrawn:
         source.undrawn = "unlabelled"
     numbers = {name: number for number, name in enumerate(names)}
-    outlines = [
-        _Outlines(layer, [numbers[name] for name in found])
+    drawn = [
+        _Polygons(layer, [numbers[name] for name in found])
         for layer, found in zip(layers, labels, strict=True)
     ]
 
@@ -55,8 +54,8 @@ def read(source: Source) -> Dataset | None:
     owners = [{photo for _, photo in fits} for fits in match(photo_names, layer_names)]
     entries, placed, bare = [], set[File](), []
     for name, photo in photo_names:
-        pairs = zip(outlines, owners, strict=True)
-        candidates = [(lines, bool(own)) for lines, own in pairs if photo in own or not own]
+        pairs = zip(drawn, owners, strict=True)
+        candidates = [(group, bool(own)) for group, own in pairs if photo in own or not own]
         try:
             parts = _place(photo, candidates)
         except InputError as error:
@@ -78,7 +77,7 @@ def read(source: Source) -> Dataset | None:
             label = "/".join([*splits, name]) if groups[1:] else name
             file = chosen[0][0].layer.file
             entries.append(Entry(label, photo, partial(_labels, chosen), file, splits))
-        placed.update(lines.layer.file for lines, *_ in parts)
+        placed.update(group.layer.file for group, *_ in parts)
     source.leave_out(bare, "polygon on it")
     for layer in layers:
         if layer.file not in placed:
@@ -112,17 +111,16 @@ def _feature_names(source: Source, layer: Layer, is_one_of_several: bool) -> lis
             "Name it with --attribute, pass `--attribute layer` if each file or layer is a class, "
             "or --instances if all polygons are of one"
         )
-    rows = enumerate(source.classes.rows if source.classes else ())
-    by_id = {number if row.id is None else row.id: row.name for number, row in rows}
+    rows = source.classes.by_id if source.classes else {}
 
     def name(value: Any) -> str:
         if value is None or not tidy(value):
             return IGNORE
         if not isinstance(number := parse_value(value), int):
             return tidy(value)
-        if source.classes and number not in by_id:
+        if source.classes and number not in rows:
             raise InputError(f"{layer.file}: has class {number}, which --classes does not name")
-        return by_id.get(number, str(number))
+        return rows[number].name if rows else str(number)
 
     names = [name(value) for value in fields[title]]
     return [names[index] for index, _ in layer.polygons]
@@ -141,7 +139,7 @@ def _class_attribute(fields: dict[str, list[Any]]) -> str | None:
     return None if names_each and not titled else found[0]
 
 
-class _Outlines:
+class _Polygons:
     """A layer's polygons with their classes and boxes, so that a tile transforms only its own."""
 
     def __init__(self, layer: Layer, numbers: list[int]) -> None:
@@ -157,10 +155,10 @@ class _Outlines:
         return np.flatnonzero(across & (north > bottom) & (south < top))
 
 
-Part = tuple[_Outlines, np.ndarray, dict[str, Any]]  # the polygons' indices, and a georeference
+Part = tuple[_Polygons, np.ndarray, dict[str, Any]]  # the polygons' indices, and a georeference
 
 
-def _place(photo: File, candidates: list[tuple[_Outlines, bool]]) -> list[Part]:
+def _place(photo: File, candidates: list[tuple[_Polygons, bool]]) -> list[Part]:
     """The polygons that reach an image. Only its own file can give them in pixels."""
     from rasterio.warp import transform_bounds
 
@@ -169,22 +167,22 @@ def _place(photo: File, candidates: list[tuple[_Outlines, bool]]) -> list[Part]:
         with open_raster(photo, str(photo), 0) as raster:
             place, (height, width) = raster.georeference, raster.shape
     if not place:
-        own = [lines for lines, is_own in candidates if is_own]
-        if stated := next((lines.layer for lines in own if lines.layer.crs), None):
+        own = [group for group, is_own in candidates if is_own]
+        if stated := next((group.layer for group in own if group.layer.crs), None):
             raise InputError(f"{photo}: is no GeoTIFF, so {stated.file} cannot be placed on it")
-        return [(lines, np.arange(len(lines.boxes)), {}) for lines in own]
+        return [(group, np.arange(len(group.boxes)), {}) for group in own]
     if "transform" not in place:
         raise InputError(f"{photo}: is placed only by control points; warp it, as with gdalwarp")
     corners = np.array([place["transform"] * (x, y) for x in (0, width) for y in (0, height)])
     parts = []
     bounds: dict[Any, Any] = {None: (*corners.min(0), *corners.max(0))}  # by CRS
-    for lines, _ in candidates:
-        crs = place.get("crs") and lines.crs
+    for group, _ in candidates:
+        crs = place.get("crs") and group.crs
         if crs not in bounds:
-            with _transforming(lines.layer.file):
+            with _transforming(group.layer.file):
                 bounds[crs] = transform_bounds(place["crs"], crs, *bounds[None])
-        if (indices := lines.within(*bounds[crs])).size:
-            parts.append((lines, indices, place))
+        if (indices := group.within(*bounds[crs])).size:
+            parts.append((group, indices, place))
     return parts
 
 
@@ -192,18 +190,18 @@ def _labels(parts: list[Part], size: tuple[int, int]) -> np.ndarray:
     from rasterio.warp import transform
 
     polygons = []
-    for lines, indices, place in parts:
-        shapes.check_count(len(indices), lines.layer.file)
-        chosen = [lines.layer.polygons[index][1] for index in indices]
+    for group, indices, place in parts:
+        shapes.check_count(len(indices), group.layer.file)
+        chosen = [group.layer.polygons[index][1] for index in indices]
         rings = [ring for polygon in chosen for ring in polygon]
         x, y = np.concatenate(rings).T
-        if place.get("crs") and lines.crs:
-            with _transforming(lines.layer.file):
-                x, y = np.array(transform(lines.crs, place["crs"], x, y))
+        if place.get("crs") and group.crs:
+            with _transforming(group.layer.file):
+                x, y = np.array(transform(group.crs, place["crs"], x, y))
         points = np.column_stack(~place["transform"] * (x, y) if place else (x, y))
         moved = iter(np.split(points, np.cumsum([len(ring) for ring in rings])))
         polygons += [
-            (lines.numbers[index], [next(moved) for _ in polygon])
+            (group.numbers[index], [next(moved) for _ in polygon])
             for index, polygon in zip(indices, chosen, strict=True)
         ]
     return shapes.fill_polygons(polygons, size)

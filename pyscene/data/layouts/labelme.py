@@ -18,7 +18,7 @@ from pyscene.data.names import BACKGROUND, match_classes, means_unlabelled, tidy
 from pyscene.data.pairing import Finder, name_within
 from pyscene.data.source import Source
 from pyscene.data.splits import split_of
-from pyscene.data.tree import PICTURE_SUFFIXES, File, pictures, safe_path
+from pyscene.data.tree import PICTURE_SUFFIXES, File, safe_path
 from pyscene.errors import InputError
 
 LINE_WIDTH, POINT_RADIUS = 10, 5
@@ -48,11 +48,11 @@ def is_labelme(document: Any) -> bool:
 
 
 def read(source: Source) -> Dataset | None:
-    photos = source.images or pictures(source.files)
+    photos = source.photos
     finder, uses, problems = Finder(photos), Counter[str](), []
     frames: dict[File, File | None] = {}  # each annotation's image, unless it is embedded
     seen: set[File | None] = set()
-    for file in (file for file in source.files if file.name.endswith(".json")):
+    for file in source.ending_in(".json"):
         try:
             if not is_labelme(document := file.read_json()):
                 continue
@@ -63,7 +63,7 @@ def read(source: Source) -> Dataset | None:
             problems.append(str(error))
             continue
         if not drawn:
-            source.notes.append(f"{file}: has no shape, so it is skipped as not yet annotated")
+            source.skip_empty(file)
         elif not image and not document.get("imagedata"):
             source.notes.append(f"{file}: has no image ({document.get('imagepath')})")
         else:
@@ -71,8 +71,7 @@ def read(source: Source) -> Dataset | None:
             uses.update(shape.label for shape in drawn)
     if not seen:
         return None
-    if source.unlabelled:
-        raise InputError("with labelme, --unlabelled takes class names")
+    source.refuse_values("labelme")
     owners: dict[File, File] = {}
     source.problems += problems + [
         f"{image}: has two annotations, {owners[image]} and {file}"

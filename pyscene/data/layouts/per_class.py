@@ -45,8 +45,7 @@ def read(source: Source, images: Named, masks: Named, is_chosen: bool) -> Datase
         elif clash and not is_chosen and not source.instances:
             source.problems.append(clash)
             break
-    if source.unlabelled:
-        raise InputError("with a mask for each class, --unlabelled takes class names")
+    source.refuse_values("a mask for each class")
     names = _class_names(source, list(layers.values()), is_chosen)
     source.notes += [f"{mask}: has no image" for mask in strays]
     source.leave_out([image for name, image in images if (name, image) not in owned], "mask")
@@ -105,8 +104,7 @@ def _class_names(source: Source, layers: list[Layers], is_chosen: bool) -> dict[
         for tag, parts in zip(tags, words, strict=True)
     }
     if source.classes:
-        rows = enumerate(source.classes.rows)
-        by_id = {str(i if row.id is None else row.id): row.name for i, row in rows}
+        by_id = {str(number): row.name for number, row in source.classes.by_id.items()}
         if not by_id.keys() >= set(names.values()):
             raise InputError(f"{source.classes.origin}: must have the masks' numbers as its ids")
         return {tag: by_id[name] for tag, name in names.items()}

@@ -4,15 +4,12 @@ from pyscene.data.dataset import Dataset
 from pyscene.data.masks import mask_dataset
 from pyscene.data.pairing import named
 from pyscene.data.source import Source
-from pyscene.data.tree import pictures
 
 
 def read(source: Source) -> Dataset | None:
-    masks = [file for file in source.files if file.name.endswith("_mask.png")]
+    masks = source.ending_in("_mask.png")
     if not masks or not source.find("_classes.csv"):
         return None
-    images = source.images or [
-        f for f in pictures(source.files) if not f.name.endswith("_mask.png")
-    ]
+    images = [file for file in source.photos if not file.name.endswith("_mask.png")]
     pairs = source.pair(named(images), named(masks))
     return mask_dataset(source, "Roboflow", pairs, source.table(), drawn=True)

@@ -13,9 +13,7 @@ from pyscene.errors import InputError
 
 
 def read(source: Source) -> Dataset | None:
-    matrices = [
-        f for f in source.files if "semanticlabels" in f.folders and f.name.endswith(".mat")
-    ]
+    matrices = [file for file in source.ending_in(".mat") if "semanticlabels" in file.folders]
     if not matrices:
         return None
     source.refuse_options("SIFT Flow")

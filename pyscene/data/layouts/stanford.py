@@ -17,11 +17,11 @@ from pyscene.errors import InputError
 CLASSES = ("sky", "tree", "road", "grass", "water", "building", "mountain", "foreground")
 FOLDS = 5
 # The same photo under two names must not lie on both sides of a split.
-TWINS = {"6000318": "6000068", "6000324": "6000117", "6000348": "6000257"}
+DUPLICATES = {"6000318": "6000068", "6000324": "6000117", "6000348": "6000257"}
 
 
 def read(source: Source) -> Dataset | None:
-    matrices = [file for file in source.files if file.name.endswith(".regions.txt")]
+    matrices = source.ending_in(".regions.txt")
     if not matrices:
         return None
     source.refuse_options("Stanford Background")
@@ -36,11 +36,11 @@ def read(source: Source) -> Dataset | None:
 
 
 def _folds(names: list[str]) -> dict[str, int]:
-    """Deal the images out in an order that no library's random generator can change."""
+    """Assign the images in an order that no library's random generator can change."""
     members: list[list[str]] = [[] for _ in range(FOLDS)]
     photos: dict[str, list[str]] = {}
     for name in names:
-        photos.setdefault(TWINS.get(name, name), []).append(name)
+        photos.setdefault(DUPLICATES.get(name, name), []).append(name)
     for photo in sorted(photos, key=lambda name: hashlib.sha256(name.encode()).digest()):
         min(members, key=len).extend(photos[photo])
     return {name: fold for fold, names in enumerate(members) for name in names}

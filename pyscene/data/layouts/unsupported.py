@@ -1,18 +1,42 @@
-"""Exports that cannot be read, and what to export in their place."""
+"""Why some files are no dataset, and what to export in their place."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from pyscene.data.names import first_lines
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
 _LABEL_STUDIO = (
     'In Label Studio, export "Brush labels to COCO", or "COCO" for polygons, with the images'
 )
+_WHAT_WORKS = """\
+These open as they are, as a folder or a zip:
+  images/ beside masks/, labels/ or annotations/; img_dir/ beside ann_dir/; a.jpg beside a_mask.png
+  PASCAL VOC, CVAT ("Segmentation mask 1.1"), Roboflow ("Semantic Segmentation Masks"), labelme,
+  COCO instances and panoptic, YOLO polygons, "CVAT for images", a binary mask for each class,
+  a shapefile, GeoPackage or GeoJSON beside GeoTIFFs, ADE20K, Cityscapes, SIFT Flow, Stanford
+For any other arrangement, name its folders with --images and --masks."""
 _VIA = "is from the VGG Image Annotator (VIA); there, choose Export Annotations (COCO format)"
 _YOLO_BOX = re.compile(r"\d+(\s+[\d.e-]+){4}")
 _BRUSH = re.compile(r"task-\d+-annotation-\d+-by-.*\.(png|npy)")
+
+
+def unknown_layout(path: object, files: list[File]) -> str:
+    return f"{path}: holds no dataset that pyscene knows. {_found(files)}\n{_WHAT_WORKS}"
+
+
+def _found(files: list[File]) -> str:
+    kinds = Counter(
+        (file.folders and file.path.parts[0], file.path.suffix.lower()) for file in files
+    )
+    lines = [
+        f"  {count} {suffix or 'other'} in {top or '.'}/"
+        for (top, suffix), count in kinds.most_common()
+    ]
+    return "\n".join(["Its files are:", *first_lines(lines, 8)]) if files else "It is empty."
 
 
 def advice(files: list[File]) -> str | None:

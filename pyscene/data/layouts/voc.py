@@ -6,7 +6,7 @@ from collections import defaultdict
 from pyscene.data.colors import BLACK
 from pyscene.data.dataset import Dataset
 from pyscene.data.masks import mask_dataset
-from pyscene.data.names import BACKGROUND
+from pyscene.data.names import BACKGROUND, listed
 from pyscene.data.pairing import Named, Pair, under
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, split_name
@@ -64,8 +64,6 @@ def _in_splits(source: Source, pairs: list[Pair], masks: Named) -> list[Pair]:
                 else:
                     missing.append(line)
             if missing:
-                source.notes.append(
-                    f"{listing}: lists {len(missing)} without a mask: {', '.join(missing[:20])}"
-                    + ", …" * (len(missing) > 20)
-                )
+                names = listed(missing, 20)
+                source.notes.append(f"{listing}: lists {len(missing)} without a mask: {names}")
     return [pair._replace(splits=frozenset(splits[pair.mask]) or pair.splits) for pair in pairs]

@@ -13,7 +13,7 @@ from pyscene.data.pairing import Finder, named, under
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, split_name
 from pyscene.data.tables import from_python
-from pyscene.data.tree import File, pictures, safe_path
+from pyscene.data.tree import File, safe_path
 from pyscene.errors import InputError
 
 Objects = list[tuple[int, np.ndarray]]
@@ -22,15 +22,14 @@ _BOX = 4  # coordinates on a line of a detection dataset
 
 
 def read(source: Source) -> Dataset | None:
-    photos = source.images or pictures(source.files)
-    texts = [file for file in source.files if file.name.endswith(".txt")]
+    photos = source.photos
+    texts = source.ending_in(".txt")
     stems = {photo.path.stem for photo in photos}
     labels = under(texts, ["labels"]) or named([f for f in texts if f.path.stem in stems])
     labels = [(name, file) for name, file in labels if file.name != "classes.txt"]
     if not any(_has_polygons(file) for _, file in labels):
         return None
-    if source.unlabelled:
-        raise InputError("with YOLO, --unlabelled takes class names")
+    source.refuse_values("YOLO")
     config_file, config = _config(source)
     if "kpt_shape" in config:
         raise InputError(f"{config_file}: describes key points, but labels need polygons")
@@ -51,12 +50,12 @@ def read(source: Source) -> Dataset | None:
             pairs.append(pair)
             used.update(drawn)
         else:
-            source.notes.append(f"{pair.mask}: has no shape, so it is skipped as not yet annotated")
+            source.skip_empty(pair.mask)
     if boxes:
         source.notes.append(f"{boxes:,} bare boxes are skipped")
     names = {number: str(number) for number in sorted(used)}
     if table:
-        names = {i if row.id is None else row.id: row.name for i, row in enumerate(table.rows)}
+        names = {number: row.name for number, row in table.by_id.items()}
         if unknown := used - names.keys():
             raise InputError(f"{table.origin}: does not name class {min(unknown)}, which is used")
     check_class_count(len(names), "the YOLO files")
@@ -81,7 +80,7 @@ def _has_polygons(file: File) -> bool:
 
 def _config(source: Source) -> tuple[File | None, dict[str, Any]]:
     """The YAML file that names the classes. Several must agree."""
-    files = [file for file in source.files if file.name.endswith((".yaml", ".yml"))]
+    files = source.ending_in(".yaml", ".yml")
     documents = [(file, file.read_yaml()) for file in files if b"names" in file.read_bytes()]
     found = [(file, d) for file, d in documents if isinstance(d, dict) and "names" in d]
     for file, document in found[1:]:
@@ -97,7 +96,7 @@ def _splits(
 ) -> dict[File, frozenset[str]]:
     """The split of each image that the YAML file places, by its folder or in a list."""
     finder, found = Finder(photos), dict[File, frozenset[str]]()
-    lists = Finder([file for file in source.files if file.name.endswith(".txt")])
+    lists = Finder(source.ending_in(".txt"))
     places = {split_name(key): value for key, value in config.items()}
     for split in ("train", "val", "test"):
         value = places.get(split) or []

@@ -22,11 +22,7 @@ from pyscene.data.tables import Table
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
-__all__ = [
-    "LabelMap",
-    "coded_dataset",
-    "mask_dataset",
-]
+__all__ = ["LabelMap", "mapped_dataset", "mask_dataset"]
 
 
 def mask_dataset(
@@ -37,8 +33,8 @@ def mask_dataset(
     `drawn` masks come from an annotation tool, where 0 or black is whatever nobody drew on.
     """
     stats = gather_statistics([pair.mask for pair in pairs], table, source)
-    spoilt = [pair.image for pair in pairs if pair.mask not in stats.files]
-    errors = attempt_all(partial(read_bands, page=0), spoilt)
+    unread = [pair.image for pair in pairs if pair.mask not in stats.files]
+    errors = attempt_all(partial(read_bands, page=0), unread)
     source.problems += [str(error) for error in errors if isinstance(error, InputError)]
     try:
         label_map = infer_classes(stats, table or stats.table, source, drawn)
@@ -50,11 +46,11 @@ def mask_dataset(
             continue  # the notes or the problems say why
         only = stats.files[pair.mask].only_value
         if drawn and only and label_map.names.get(only[label_map.by_color]) == BACKGROUND:
-            source.notes.append(f"{pair.mask}: has no shape, so it is skipped as not yet annotated")
+            source.skip_empty(pair.mask)
         else:
             kept.append(pair)
     pages = {file: summary.pages for file, summary in stats.files.items()}
-    data = coded_dataset(source, layout, kept, label_map, pages)
+    data = mapped_dataset(source, layout, kept, label_map, pages)
     is_layer = label_map.by_color and CLEAR in label_map.names
     data = replace(
         data,
@@ -66,7 +62,7 @@ def mask_dataset(
     )
 
 
-def coded_dataset(
+def mapped_dataset(
     source: Source,
     layout: str,
     pairs: list[Pair],

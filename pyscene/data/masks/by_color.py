@@ -19,10 +19,7 @@ COLOR_TABLE = "a file with lines such as `sky 70 130 180`"
 
 def in_voc_colors(table: Table, stats: MaskStatistics) -> Table:
     """Colour masks with a table of bare names can only mean PASCAL VOC's colours."""
-    rows = [
-        row._replace(color=voc_color(i if row.id is None else row.id))
-        for i, row in enumerate(table.rows)
-    ]
+    rows = (row._replace(color=voc_color(number)) for number, row in table.by_id.items())
     table = table._replace(rows=tuple(rows))
     if not stats.colors.solid <= {VOC_VOID, *map(pack, table.colors)}:
         raise InputError(

@@ -103,7 +103,7 @@ def _goes_by_color(stats: MaskStatistics, table: Table | None) -> bool:
         return False
     strays = stats.colors.counts.keys() - {0, VOC_VOID, NODATA, *map(pack, table.colors)}
     if "palette" in stats.kinds:  # colours decide only where the indices cannot be trusted
-        listed = {i if row.id is None else row.id: row.color for i, row in enumerate(table.rows)}
+        listed = {number: row.color for number, row in table.by_id.items()}
         moved = {c for i, c in stats.palette.items() if i != 255 and listed.get(i) != c}
         if not moved.isdisjoint(table.colors):
             return True

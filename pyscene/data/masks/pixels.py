@@ -10,8 +10,9 @@ from PIL import Image
 
 from pyscene.data import images
 from pyscene.data.colors import Color, pack
+from pyscene.data.decoding import check_size, decoding, masked, upright
 from pyscene.data.names import IGNORE
-from pyscene.data.rasters import check_size, decoding, masked, open_raster, upright
+from pyscene.data.rasters import open_raster
 from pyscene.data.tables import Row, Table
 from pyscene.data.tiffs import RGB
 from pyscene.data.tree import File
@@ -21,7 +22,7 @@ METADATA_KEY = "pyscene"
 NODATA = -(1 << 31)
 # Two values beyond 0xRRGGBB.
 CLEAR = 1 << 24  # the untouched part of a transparent layer
-SMUDGED = CLEAR + 1  # a pixel of a lossy file that is near no colour of the table
+OFF_TABLE = CLEAR + 1  # a pixel of a lossy file that is near no colour of the table
 GREY = 0x010101
 _JPEG_TOLERANCE = 48  # a distance in RGB
 
@@ -206,5 +207,5 @@ def _snapped(values: np.ndarray, colors: list[Color]) -> np.ndarray:
     distances, nearest = KDTree(colors).query(channels(seen), k=2)
     sure = distances[:, 0] <= np.minimum(_JPEG_TOLERANCE, distances[:, 1] / 2)
     packed = np.array([pack(color) for color in colors], np.int32)
-    moved = np.where(sure, packed[nearest[:, 0]], SMUDGED)
+    moved = np.where(sure, packed[nearest[:, 0]], OFF_TABLE)
     return np.where(np.isin(seen, (NODATA, CLEAR)), seen, moved)[places].reshape(values.shape)

@@ -102,7 +102,7 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
     """Names in the order of their ids, where a line too many or too few shifts all that follow."""
     names: list[tuple[str, str]] = []
     for where, line in lines.items():
-        if "::" in line or line.lower() == "pixel value":  # the ruins of CVAT's or Roboflow's
+        if "::" in line or line.lower() == "pixel value":  # a damaged CVAT or Roboflow table
             raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
         delimiter = next((mark for mark in "\t;" if mark in line), ",")
         text = line.strip("[]") if len(lines) == 1 and delimiter in line else line

@@ -33,6 +33,11 @@ class Table(NamedTuple):
         return self.rows[0].id is not None
 
     @property
+    def by_id(self) -> dict[int, Row]:
+        """Rows without an id count from 0."""
+        return {i if row.id is None else row.id: row for i, row in enumerate(self.rows)}
+
+    @property
     def colors(self) -> dict[Color, str]:
         return {row.color: row.name for row in self.rows if row.color}
 
