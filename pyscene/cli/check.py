@@ -33,6 +33,9 @@ def check(
     data = read_dataset(path, **reading)
     with err.status("Reading every image"):
         found = validate(data)
+    if len(counts := {count for count, _ in found.bands}) > 1 and counts != {1, 3}:
+        kinds = (f"{name} has {count}" for (count, _), name in found.bands.items())
+        found.problems.append(f"the images differ in their number of bands: {', '.join(kinds)}")
     report_facts(_facts(data, found, reading["split"]))
     report()
     rows = [
@@ -59,8 +62,13 @@ def check(
 def _facts(data: Dataset, found: ValidationReport, split: str | None) -> dict[str, str]:
     share = found.unlabelled / max(found.unlabelled + found.pixels.sum(), 1)
     facts = {"Layout": data.layout, "Images": f"{len(found.readable):,}"}
+    if found.bands.keys() - {(3, "uint8")}:
+        facts["Bands"] = ", ".join(f"{count} of {dtype}" for count, dtype in found.bands)
     if data.splits and not split:
         facts["Splits"] = ", ".join(f"{name} {len(data.split(name)):,}" for name in data.splits)
         facts["Fit on"] = choose_split(data, "train")[1]
         facts["Evaluate on"] = choose_split(data, "test")[1]
-    return facts | {"Unlabelled": f"{data.unlabelled} ({share:.2%} of the pixels)"}
+    which = data.unlabelled
+    if which == "nothing" and share:
+        which = "pixels without data, or outside their mask or outline"
+    return facts | {"Unlabelled": f"{which} ({share:.2%} of the pixels)"}

@@ -5,8 +5,10 @@ import io
 import math
 import os
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -48,12 +50,12 @@ def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
             check_size(*image.size, name)
             return _bands_of(image, name)
     file = _as_file(image)
+    page = page if file.page is None else file.page
     if is_tiff_file(file):
         with open_raster(file, str(file), page) as raster:
             check_size(*raster.shape[::-1], str(file))
             return raster.read_bands(0, raster.shape[0])
-    content = file.read_bytes()
-    picture = open_page(content, str(file), page)
+    picture, content = open_page(file, page)
     with decoding(str(file)):
         if is_deep_color_png(content):
             values = read_deep_color_png(content, picture)
@@ -67,7 +69,7 @@ def read_pages(path: StrPath | File) -> Iterator[np.ndarray]:
     if count == 1 or is_tiff_file(file):
         yield from (read_bands(file, page) for page in range(count))
         return
-    picture = open_page(file.read_bytes(), str(file), 0)
+    picture, _ = open_page(file, 0)
     for page in range(count):
         with decoding(str(file)):
             picture.seek(page)
@@ -96,7 +98,8 @@ def band_names(image: ImageLike) -> tuple[str, ...]:
 
 def count_pages(path: StrPath | File) -> int:
     """How many pictures a stack or an animation has. Any other file has one."""
-    file = _as_file(path)
+    if (file := _as_file(path)).page is not None:
+        return 1
     with decoding(str(file)):
         if is_tiff_file(file):
             return len(list_pages(file.read_bytes() if file.member else file.location))
@@ -130,19 +133,30 @@ def open_picture(file: File) -> Image.Image:
 
 def decode_picture(content: bytes, name: str) -> Image.Image:
     """A picture in its own mode, as it is stored. `read_bands` turns it upright."""
-    picture = open_page(content, name, 0)
+    picture = _identify(io.BytesIO(content), name)
     with decoding(name):
+        check_size(*picture.size, name)
         picture.load()
     return picture
 
 
-def open_page(content: bytes, name: str, page: int | None) -> Image.Image:
-    """One picture of a file that is no TIFF, as it is stored."""
-    picture = _identify(io.BytesIO(content), name)
+def open_page(file: File, page: int | None) -> tuple[Image.Image, bytes]:
+    """One picture of a file that is no TIFF, as it is stored, and the file's content."""
+    name = str(file)
     with decoding(name):
+        if page:
+            picture, content = _open_animation(*file.version, threading.get_ident())
+        else:
+            picture = _identify(io.BytesIO(content := file.read_bytes()), name)
         check_size(*picture.size, name)
         picture.seek(check_page(page, _count_frames(picture), name))
-    return picture
+    return picture, content
+
+
+@lru_cache(maxsize=10)
+def _open_animation(file: File, _stamp: object, _thread: int) -> tuple[Image.Image, bytes]:
+    """Frames build on each other, so each thread goes on from the last one that it decoded."""
+    return _identify(io.BytesIO(content := file.read_again()), str(file)), content
 
 
 def orientation_of(picture: Image.Image) -> object:

@@ -1,9 +1,13 @@
 """The files that a user means by a dataset's path, by `--images` and by `--masks`."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from pyscene.data import vectors
+from pyscene.data.images import count_pages
 from pyscene.data.pairing import name_within
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tree import File, list_files, pictures
@@ -19,7 +23,29 @@ def locate(
     """The dataset's files, and the pictures in each folder that is given."""
     is_one_file = str(path).lower().endswith(_SINGLE_FILES)
     files = _with_its_pictures(Path(path)) if is_one_file else list_files(path)
-    return _unwrapped(files), _pictures_in(images, files), _pictures_in(masks, files)
+    given = _pictures_in(images, files), _pictures_in(masks, files)
+    paged = {
+        file.location.parent.name
+        for file in chain(files, *filter(None, given))
+        if re.fullmatch(r"\d{4,}", file.path.stem)
+    }
+    images_in, masks_in = (found and _as_pages(found, paged) for found in given)
+    return _as_pages(_unwrapped(files), paged), images_in, masks_in
+
+
+def _as_pages(files: list[File], paged: set[str]) -> list[File]:
+    """A file for each page of the stacks whose partners are numbered files, as `label` writes."""
+    counts = {}
+    for file in pictures([file for file in files if file.path.stem in paged]):
+        with suppress(InputError):  # it is reported when it is read
+            counts[file] = count_pages(file)
+    return [
+        replace(file, path=file.path.with_suffix("") / f"{page:04}{file.path.suffix}", page=page)
+        if counts.get(file, 1) > 1
+        else file
+        for file in files
+        for page in range(counts.get(file, 1))
+    ]
 
 
 def _with_its_pictures(annotation: Path) -> list[File]:

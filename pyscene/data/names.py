@@ -19,6 +19,11 @@ def means_unlabelled(name: str) -> bool:
     return name.lower() in (IGNORE, "unlabeled", "unlabelled")
 
 
+def is_filler(name: str) -> bool:
+    """Whether it is a usual name for id 0, where that is no object."""
+    return name.lower() in (BACKGROUND, "void") or means_unlabelled(name)
+
+
 def is_placeholder(name: str) -> bool:
     """Whether a class goes by its id or its colour, for want of a name."""
     return bool(re.fullmatch(r"[0-9]+|#[0-9a-f]{6}", name))

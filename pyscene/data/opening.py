@@ -25,8 +25,6 @@ from pyscene.files import StrPath
 
 Purpose = Literal["train", "test"]
 
-_SOURCES = (str, os.PathLike, Dataset)
-
 
 def open_dataset(
     path: StrPath,
@@ -82,8 +80,7 @@ def as_dataset(
     data: Any, *, classes: Any = None, purpose: Purpose = "train", **options: Any
 ) -> Dataset:
     """Datasets, paths or (image, labels) pairs as one dataset. Training data is checked whole."""
-    are_several = isinstance(data, list | tuple) and all(isinstance(d, _SOURCES) for d in data)
-    if isinstance(data, str | os.PathLike) or (are_several and data):
+    if not are_pairs(data) and not isinstance(data, Dataset):
         data = open_for(purpose, data, classes=classes, **options)
     elif options := {k: v for k, v in options.items() if v is not None and v is not False}:
         raise InputError(f"{', '.join(options)}: applies only when the data is given as a path")
@@ -94,11 +91,16 @@ def as_dataset(
     if purpose == "train" and len(data):
         found = validate(data)
         _refuse(found.problems)
-        if BACKGROUND in data.classes:
-            share = found.shares[data.classes.index(BACKGROUND)]
+        if share := dict(zip(data.classes, found.shares, strict=True)).get(BACKGROUND):
             log.info("The background is %.1f%% of the labelled pixels.", 100 * share)
     _refuse(data.problems or ([] if len(data) else ["the data holds no image"]))
     return data
+
+
+def are_pairs(data: Any) -> bool:
+    """Whether it is anything but a path, a dataset or a list of those."""
+    sources = data if isinstance(data, list | tuple) and data else [data]
+    return not all(isinstance(source, str | os.PathLike | Dataset) for source in sources)
 
 
 def open_for(
@@ -208,6 +210,7 @@ def read_dataset(
         unlabelled=[value for value in values if not isinstance(value, str)],
         undrawn=undrawn,
         instances=instances,
+        layout=layout,
         attribute=attribute,
     )
     if not layout and (masks or attribute or str(path).lower().endswith(vectors.SUFFIXES)):

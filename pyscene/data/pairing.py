@@ -13,8 +13,13 @@ from pyscene.data.tree import File, safe_path
 from pyscene.errors import InputError
 
 # Endings that mark a mask on their own, even where each file has another.
-_MASK_ENDING = re.compile(r"[ _.-](masks?|labels?|l|gt|seg|segmentation|ann|annotation)$", re.I)
-_IMAGE_ENDING = re.compile(r"[ _.-](image|img|rgb|sat)$", re.I)
+_MASK_WORDS, _IMAGE_WORDS = "masks?|labels?|gt|seg(mentation)?|ann(otation)?", "image|img|rgb|sat"
+_MASK_ENDING = re.compile(rf"[ _.-]({_MASK_WORDS}|l)$", re.I)
+_IMAGE_ENDING = re.compile(rf"[ _.-]({_IMAGE_WORDS})$", re.I)
+_MASK_PREFIX, _IMAGE_PREFIX = (
+    re.compile(rf"(?<![^/])({words})([ _.-]|(?=\d)|$)(?!.*/)", re.I)
+    for words in (_MASK_WORDS, _IMAGE_WORDS)
+)
 # Where a suffix may start: at a separator, after a number, or at a capital.
 _BOUNDARY = re.compile(r"(?<=[^\W_])[\W_]|(?<=\d)[^\W\d_]|(?<=[a-z])[A-Z]")
 
@@ -94,10 +99,16 @@ def match(images: Named, masks: Named) -> list[Named]:
             for group in _by_folder(images)
             for stem, suffix, image in _cuts(group)
         )
+        rest = _Index((s, (n, f)) for n, f in images for s in {n, _IMAGE_PREFIX.sub("@", n)})
         for group in unpaired:
-            by_suffix = _by_common_suffix(cut, group)
-            if len(by_suffix) > sum(bool(found[mask]) for _, mask in group):
-                found |= by_suffix
+            by_prefix = {
+                mask: fits
+                for name, mask in group
+                if (fits := rest.get(*(_MASK_PREFIX.sub(mark, name) for mark in ("@", ""))))
+            }
+            best = max(_by_common_suffix(cut, group), by_prefix, key=len)
+            if len(best) > sum(bool(found[mask]) for _, mask in group):
+                found |= best
     return [found[mask] for _, mask in masks]
 
 
@@ -121,6 +132,11 @@ def find_owners(images: Named, masks: Named) -> list[tuple[tuple[str, File], str
 
 def without_ending(name: str) -> str:
     return _MASK_ENDING.sub("", name)
+
+
+def prefix_of(file: File) -> str:
+    """The word, if any, with which a name says that its file is a mask, as in `mask_07`."""
+    return found[1].lower() if (found := _MASK_PREFIX.match(file.path.stem)) else ""
 
 
 def _by_common_suffix(images: "_Index", masks: Named) -> dict[File, Named]:

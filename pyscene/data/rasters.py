@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -266,17 +266,11 @@ def _with_sidecars(
     archive, info = file.member
     stem, _, ending = info.filename.rpartition(".")
     names = {suffix: stem + suffix.replace(".tif.", f".{ending}.") for suffix in _SIDECARS}
-    return _unpacked(file, info) if page else file.read_bytes(), {
+    return file.read_again() if page else file.read_bytes(), {
         suffix: File(file.path, file.location, (archive, archive.getinfo(name))).read_bytes()
         for suffix, name in names.items()
         if name in archive.NameToInfo
     }
-
-
-@lru_cache(maxsize=2)
-def _unpacked(file: File, _member: object) -> bytes:
-    """A zipped stack and its masks are opened once for each page, but unpacked only once."""
-    return file.read_bytes()
 
 
 def _lossy_codec(dataset: Any) -> str:

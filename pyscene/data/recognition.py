@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from pyscene.data.dataset import Dataset
 from pyscene.data.layouts import (
@@ -30,9 +29,9 @@ _RIVALS = {
     "labelme": labelme.read,
     "yolo": yolo.read,
     "folders": folders.read,
+    "gis": gis.read,
 }
-# From the most particular to the most general. Polygons beside masks are mostly the area of
-# interest, so they come last.
+# From the most particular to the most general.
 _IN_ORDER: dict[str, Callable[[Source], Dataset | None]] = {
     "siftflow": siftflow.read,
     "stanford": stanford.read,
@@ -41,9 +40,8 @@ _IN_ORDER: dict[str, Callable[[Source], Dataset | None]] = {
     "voc": voc.read,
     "roboflow": roboflow.read,
     **_RIVALS,
-    "gis": gis.read,
 }
-READERS = _IN_ORDER | {"per-class": partial(folders.read, is_per_class=True)}
+READERS = _IN_ORDER | {"per-class": folders.read}
 
 
 def recognise(source: Source, layout: str | None) -> Dataset | None:
@@ -75,14 +73,14 @@ def _refuse_a_second_reading(source: Source, data: Dataset, layout: str) -> None
                 f"{other.layout} ({other.entries[0].annotation}); point at the folder of one, "
                 "or give `fit` the folder of each"
             )
-    rest, rivals = (
-        Source([f for f in source.files if f not in annotations], source.images),
-        [*_RIVALS],
-    )
+    rest = Source([file for file in source.files if file not in annotations], source.images)
+    rivals = list(_RIVALS)
     for name in rivals[rivals.index(layout) + 1 :] if layout in rivals else ():
         entries = other.entries if (other := _attempt(name, rest)) else []
         twice = next((entry for entry in entries if entry.image in images), None)
-        if twice and not folders.is_own_mask(twice.annotation):
+        if not twice or not isinstance(file := twice.annotation, File):
+            continue
+        if not folders.is_own_output(file) and not gis.is_area_of_interest(file, source.files):
             raise InputError(
                 f"{twice.image}: is labelled both as {data.layout} and by {twice.annotation}; "
                 f"choose with --layout {layout} or --layout {name}"

@@ -11,6 +11,7 @@ from pyscene.data.dataset import Dataset, Entry, renumbered
 from pyscene.data.limits import MAX_OUTLINE, MAX_PIXELS, MAX_SHAPES
 from pyscene.data.names import BACKGROUND, means_unlabelled
 from pyscene.data.source import Source
+from pyscene.data.tiffs import without_map_warnings
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
@@ -74,6 +75,19 @@ def shape_dataset(
     return replace(data, undrawn_background=True)
 
 
+def unlabel_boxes(labels: np.ndarray, boxes: Sequence[np.ndarray]) -> np.ndarray:
+    """A bare box holds an object of unknown outline, so its undrawn pixels are no background.
+
+    Each box is its centre and its size, as 2×2 pixels with x first.
+    """
+    for centre, size in boxes:
+        corners = np.round([centre - size / 2, centre + size / 2]).clip(0, labels.shape[::-1])
+        (left, top), (right, bottom) = corners.astype(int)
+        window = labels[top:bottom, left:right]
+        window[window == UNDRAWN] = -1
+    return labels
+
+
 def fill_polygons(
     polygons: list[tuple[int, list[np.ndarray]]], size: tuple[int, int]
 ) -> np.ndarray:
@@ -92,7 +106,8 @@ def fill_polygons(
         ({"type": "Polygon", "coordinates": [[*r.tolist(), r[0].tolist()] for r in rings]}, number)
         for number, rings in sorted(polygons, key=lambda polygon: -area(polygon[1]))
     ]
-    return rasterize(outlines, out=labels) if outlines else labels
+    with without_map_warnings():
+        return rasterize(outlines, out=labels) if outlines else labels
 
 
 def canvas(stated: tuple[Any, Any], size: tuple[int, int], file: File) -> np.ndarray:

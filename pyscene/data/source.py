@@ -21,6 +21,7 @@ class Source:
     unlabelled: Collection[int | Color] = ()
     undrawn: str | None = None  # "background" or "unlabelled", if the user said which
     instances: bool = False  # the masks hold an id for each object
+    layout: str | None = None  # if the user chose one
     attribute: str | None = None  # of a vector file, that holds the class
     notes: list[str] = field(default_factory=list, init=False)
     problems: list[str] = field(default_factory=list, init=False)

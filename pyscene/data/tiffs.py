@@ -21,7 +21,7 @@ import numpy as np
 MAX_BANDS = 32
 WHITE_IS_ZERO, RGB, PALETTE = 0, 2, 3  # photometric interpretations
 _CACHE_BYTES = 128 << 20  # GDAL's own cache is a twentieth of the machine's memory
-_OPENING = threading.Lock()  # warning filters are global
+_FILTERING = threading.Lock()  # warning filters are global
 # In vendors' formats, such as those of slide scanners, later series are labels and previews.
 _GENERAL_FORMATS = ("generic", "uniform", "shaped", "ome")
 # tifffile complains of ordinary files, such as those with GDAL's usual nodata value for floats.
@@ -45,6 +45,16 @@ class Page(NamedTuple):
 
 def is_tiff(start: bytes) -> bool:
     return start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@contextmanager
+def without_map_warnings() -> Iterator[None]:
+    """rasterio warns of all pixels that are no map's. Its own filters are not safe in threads."""
+    from rasterio.errors import NotGeoreferencedWarning
+
+    with _FILTERING, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
 
 
 @contextmanager
@@ -93,8 +103,7 @@ def _open(
             place = {"fp": f"/dev/fd/{stack.enter_context(source.open('rb')).fileno()}"}
         if directory:
             place["fp"] = f"GTIFF_DIR:off:{directory}:{place['fp']}"
-        with _OPENING, warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with without_map_warnings():
             dataset = rasterio.open(**{"driver": "GTiff", **place, **options})
         with dataset:
             yield dataset

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -39,13 +40,14 @@ class File:
     path: PurePosixPath
     location: Path
     member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = field(default=None, compare=False)
+    page: int | None = None  # if it stands for one page of a stack
 
     @classmethod
     def at(cls, path: StrPath) -> "File":
         return cls(PurePosixPath(Path(path).name), Path(path))
 
     def __str__(self) -> str:
-        return str(self.location)
+        return str(self.location) if self.page is None else f"{self.location}, page {self.page}"
 
     @property
     def name(self) -> str:
@@ -56,6 +58,17 @@ class File:
     def folders(self) -> tuple[str, ...]:
         """The folders above the file in lower case, for matching."""
         return tuple(part.lower() for part in self.path.parts[:-1])
+
+    @property
+    def version(self) -> tuple["File", object]:
+        """The whole file, and what changes if its content does: a key for caches."""
+        status = None if self.member else self.location.stat()
+        stamp = (status.st_ino, status.st_size, status.st_ctime_ns) if status else self.member
+        return File(PurePosixPath(), self.location, self.member), stamp
+
+    def read_again(self) -> bytes:
+        """A stack and its masks are opened once for each page, but read only once."""
+        return _kept_bytes(*self.version)
 
     def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
         try:
@@ -113,6 +126,11 @@ class File:
             return yaml.load(content, yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{self}: is not valid YAML ({error})") from error
+
+
+@lru_cache(maxsize=2)
+def _kept_bytes(file: File, _stamp: object) -> bytes:
+    return file.read_bytes()
 
 
 def list_files(path: StrPath, unreadable: dict[Path, str] | None = None) -> list[File]:

@@ -17,6 +17,7 @@ class ValidationReport:
     readable: list[int]
     unlabelled: int
     problems: list[str]
+    bands: dict[tuple[int, str], str]  # the first image with each count and type of bands
 
     @property
     def shares(self) -> np.ndarray:
@@ -27,15 +28,21 @@ class ValidationReport:
 def validate(data: Dataset) -> ValidationReport:
     size = len(data.classes)
 
-    def count(entry: Entry) -> np.ndarray:
-        return np.bincount(entry.read().labels.ravel() + 1, minlength=size + 1)
+    def count(entry: Entry) -> tuple[np.ndarray, tuple[int, str]]:
+        _, image, labels = entry.read()
+        return np.bincount(labels.ravel() + 1, minlength=size + 1), (
+            image.shape[2],
+            image.dtype.name,
+        )
 
-    found = ValidationReport(np.zeros(size, np.int64), np.zeros(size, np.int64), {}, [], 0, [])
+    found = ValidationReport(np.zeros(size, np.int64), np.zeros(size, np.int64), {}, [], 0, [], {})
     found.problems += data.problems
-    for index, counts in enumerate(attempt_all(count, data.entries)):
-        if isinstance(counts, InputError):
-            found.problems.append(str(counts))
+    for index, result in enumerate(attempt_all(count, data.entries)):
+        if isinstance(result, InputError):
+            found.problems.append(str(result))
             continue
+        counts, bands = result
+        found.bands.setdefault(bands, data.entries[index].name)
         found.readable.append(index)
         found.unlabelled += int(counts[0])
         found.pixels += counts[1:]

@@ -22,9 +22,10 @@ def open_predictions(path: StrPath, truth: Dataset) -> Dataset:
         raise InputError("\n".join(source.problems))
     entries = {entry.name: entry for entry in found.entries}
     if missing := [name for name in truth.names if name not in entries]:
+        fix = "to score a part of the data, name it with --split"
         summary = (
             f"{path}: has no mask for {plural(len(missing), 'image')} of {len(truth):,}, such as "
-            f"{missing[0]}; to score a part of the data, name it with --split"
+            f"{missing[0]}; {fix if entries else 'predictions are masks under the names of images'}"
         )
         raise InputError("\n".join([summary, *source.notes[:5]]))
     for note in source.notes[:5]:

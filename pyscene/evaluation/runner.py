@@ -19,8 +19,10 @@ from pyscene.data import (
     match_classes,
     palette,
 )
+from pyscene.data.dataset import Entry
 from pyscene.data.log import log
 from pyscene.data.names import listed, means_unlabelled
+from pyscene.data.opening import are_pairs
 from pyscene.data.parallel import in_batches
 from pyscene.errors import InputError
 from pyscene.evaluation.predictions import open_predictions
@@ -60,21 +62,33 @@ def evaluate(
         >>> evaluate("outdoor", [sky], classes=["sky"]).per_class["sky"].pixels
         1024
     """
-    if isinstance(model, str | os.PathLike):
-        from pyscene.inference import load  # scoring masks needs no torch
+    from pyscene.inference import Features, load  # scoring masks needs no torch
 
+    if isinstance(model, str | os.PathLike):
         model = load(model, device=device)
-    if classes is None and not isinstance(data, str | os.PathLike | Dataset):
+    if classes is None and are_pairs(data):
         classes = model.classes
     data = as_dataset(data, classes=classes, purpose="test", **options)
     data = align_classes(data, model.classes, model.colors)
     memory, remembered = set(model.fingerprints.values()), list[str]()
 
+    def as_input(sample: Sample, entry: Entry) -> Any:
+        """The image with its bands' names, which `label` would read from its file."""
+        if not (names := entry.band_names):
+            return sample.image
+        (image := Features(sample.image)).band_names = names
+        return image
+
     def predict() -> Iterator[tuple[Sample, np.ndarray]]:
-        for batch in in_batches(_tracked(data, progress), lambda sample: sample.labels.size):
-            remembered.extend(s.name for s in batch if fingerprint(s.image) in memory)
-            results = model.label([sample.image for sample in batch])
-            yield from zip(batch, (result.labels for result in results), strict=True)
+        pairs = zip(_tracked(data, progress), data.entries, strict=True)
+        for batch in in_batches(pairs, lambda pair: pair[0].labels.size):
+            samples = [sample for sample, _ in batch]
+            remembered.extend(s.name for s in samples if fingerprint(s.image) in memory)
+            try:
+                results = model.label([as_input(*pair) for pair in batch])
+            except InputError as error:
+                raise InputError(f"among {listed([s.name for s in samples])}: {error}") from error
+            yield from zip(samples, (result.labels for result in results), strict=True)
 
     scores = _score(data, predict(), model.classes, model.colors)
     _warn(remembered, "images are in the model's memory, so the scores flatter it")

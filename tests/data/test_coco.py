@@ -43,7 +43,7 @@ def test_polygons_of_under_three_points_draw_nothing(tmp_path):
         one_frame(tmp_path, (90, [[1, 1, 20, 20], *SQUARE]), (3, [[2, 2]]), (3, []))
     )
     assert np.bincount(data[0].labels.ravel()).tolist() == [24 * 36 - 64, 0, 64]
-    assert "2 bare boxes or polygons of under 3 points" in data.notes[0]
+    assert "2 objects have no outline" in data.notes[0]
 
 
 @pytest.mark.parametrize("project", ["pets", "cat"])
@@ -163,3 +163,10 @@ def test_no_object_is_decoded_at_the_size_of_the_image(tmp_path, monkeypatch):
     monkeypatch.delattr(rle, "decode")
     data = open_dataset(one_frame(tmp_path, *[(3, [box(x, 0, x + 1, 2)]) for x in range(30)]))
     assert data[0].labels.sum() == 60
+
+
+def test_a_bare_box_is_no_background(tmp_path):
+    document = coco({1: "cat"}, {"a.jpg": [(1, [box(0, 0, 9, 9)]), (1, [])]})
+    document["annotations"][1]["bbox"] = [5, 5, 10, 40]
+    data = open_dataset(write(tmp_path, {"a.jpg": None, "coco.json": document}))
+    assert named(data)[[6, 12, 23, 12], [6, 14, 5, 15]].tolist() == ["cat", "", "", "background"]

@@ -271,3 +271,15 @@ def test_a_sample_keeps_its_bands_and_has_no_label_without_data(tmp_path):
         assert (data[0].labels[:2] == -1).all()
         np.testing.assert_array_equal(data[0].labels[2:], labels[2:], strict=True)
         assert fingerprint(data[0].image) == fingerprint(pixels)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
+def test_an_animation_is_not_opened_again_for_each_page(tmp_path, monkeypatch, suffix):
+    path, opened, real = tmp_path / f"a.{suffix}", [], Image.open
+    for greys in ([10, 50, 90, 130, 170], [200, 150, 100, 50, 0]):  # the file is replaced
+        first, *rest = (Image.new("RGB", (8, 8), (grey,) * 3) for grey in greys)
+        first.save(path, save_all=True, append_images=rest, lossless=True)
+        monkeypatch.setattr(Image, "open", lambda *a, **k: opened.append(a) or real(*a, **k))
+        for page in (1, 2, 3, 4, 2, 4, 1):
+            assert read_bands(path, page)[0, 0, 0] == greys[page]
+    assert len(opened) == 2

@@ -596,3 +596,10 @@ def test_soft_masks_whose_black_or_white_is_a_little_off(tmp_path, black, white,
     mask[0, -2:] = 0, 255
     data = open_dataset(with_masks(tmp_path, mask, table=table))
     assert (len(data.classes), data[0].labels[12, [12, 21, 35]].tolist()) == (2, [1, -1, 0])
+
+
+@pytest.mark.parametrize("colors", [(BLACK, WHITE), (WHITE, BLACK)])
+def test_white_is_the_foreground_in_a_palette_of_black_and_white(tmp_path, colors):
+    ids = bands(colors.index(BLACK), colors.index(WHITE))
+    data = open_dataset(with_masks(tmp_path, paletted(ids, colors), suffix="gif"))
+    assert band_names(data, count=2) == ["background", "foreground"]

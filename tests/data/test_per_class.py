@@ -77,3 +77,40 @@ def test_the_mask_of_a_missing_image_is_no_class(tmp_path):
     write(tmp_path, files | {"images/a.jpg": None, "images/b.jpg": None})
     data = open_dataset(write(tmp_path, {"masks/b_mask.png": bands(0, 255)}))
     assert data.classes == ("background", "foreground")
+
+
+@pytest.mark.parametrize("mask", ["masks/{kind}/{name}.png", "masks/{name}_{kind}.png"])
+def test_binary_masks_under_two_words_are_two_classes_or_one(tmp_path, mask):
+    for name, kind in ("a", "crack"), ("b", "spall"):
+        write(
+            tmp_path, {f"images/{name}.jpg": None, mask.format(name=name, kind=kind): bands(0, 255)}
+        )
+    with pytest.raises(InputError, match=r"crack, spall.*--layout per-class.*--instances"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, layout="per-class").classes == ("background", "crack", "spall")
+    assert len(open_dataset(tmp_path, instances=True)) == 2
+
+
+@pytest.mark.parametrize(
+    ("folders", "values", "layout", "classes"),
+    [
+        (("crack", "spall"), (255, 255), "folders", ("background", "foreground")),
+        (("batch1", "batch2"), (255, 255), None, ("background", "foreground")),
+        (("crack", "spall"), (1, 2), None, ("0", "1", "2")),
+    ],
+)
+def test_folders_of_masks_that_are_no_classes(tmp_path, folders, values, layout, classes):
+    for name, folder, value in zip("ab", folders, values, strict=True):
+        write(tmp_path, {f"images/{name}.jpg": None, f"masks/{folder}/{name}.png": bands(0, value)})
+    assert open_dataset(tmp_path, layout=layout).classes == classes
+
+
+def test_masks_named_by_hashes_are_objects(tmp_path):
+    masks = {
+        f"a/masks/{'9f3c' * 8}.png": bands(0, 255, 0),
+        f"a/masks/{'d41e' * 8}.png": bands(0, 0, 255),
+    }
+    write(tmp_path, {"a/images/a.png": None, "b/images/b.png": None} | masks)
+    with pytest.raises(InputError, match="--instances"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, instances=True).classes == ("background", "foreground")

@@ -168,3 +168,31 @@ def test_a_refusal_names_the_tool_and_what_to_export(tmp_path, files, message):
     for options in ({}, {"images": "photos"}):
         with pytest.raises(InputError, match=message):
             open_dataset(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/img_{}.png", "masks/mask_{}.png"),
+        ("images/{}.png", "masks/gt{}.png"),
+        ("image-{}.png", "label-{}.png"),
+        ("case{}/image.png", "case{}/mask.png"),
+    ],
+)
+def test_a_name_may_start_with_its_role(tmp_path, image, mask):
+    for n in (1, 2, 3):
+        write(tmp_path, {image.format(n): None, mask.format(n): bands(0, n)})
+    assert [sample.labels.max() for sample in open_dataset(tmp_path)] == [1, 2, 3]
+
+
+def test_masks_beside_gis_polygons(tmp_path):
+    def polygons(count):
+        shape = {"type": "Polygon", "coordinates": [[[0, 0], [9, 0], [9, 9], [0, 0]]]}
+        return {"features": [{"properties": {"class": "roof"}, "geometry": shape}] * count}
+
+    write(tmp_path, {"images/a.png": None, "masks/a.png": bands(0, 1), "a.geojson": polygons(1)})
+    assert open_dataset(tmp_path).classes == ("0", "1")  # the area of interest
+    write(tmp_path, {"a.geojson": polygons(2)})
+    with pytest.raises(InputError, match="--layout folders or --layout gis"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, layout="gis").classes == ("background", "roof")

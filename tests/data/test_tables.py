@@ -23,6 +23,12 @@ TABLES = {
     "['café terrace', 'zone 2']": NAMES,
     "Our classes:\n----\ncafé terrace\nzone 2": NAMES,
     '"building, edifice"\nsky': [Row("building, edifice"), Row("sky")],
+    "Vineyard\n========\ncafé terrace\nzone 2": NAMES,
+    "['café terrace',\n 'zone 2']": NAMES,
+    "- café terrace\n- zone 2": NAMES,
+    "{1: 'café terrace', 7: 'zone 2'}": IDS,
+    "café terrace (1)\nzone 2 (7)": IDS,
+    "| id | name |\n|---|---|\n| 1 | café terrace |\n| 7 | zone 2 |": IDS,
     "road\nlabel": [Row("road"), Row("label")],
     "zone 1\nzone 2": [Row("zone 1"), Row("zone 2")],
     "1 euro\n2 euro": [Row("1 euro"), Row("2 euro")],
@@ -95,7 +101,6 @@ def test_json_python_and_command_line_forms(tmp_path):
         ("0 a\nb\n2 c", "line 2: 'b' is not in the form"),
         ("label\nbottle", "'label' could be a title or the class of id 0"),
         ("name\ndate", "could be a title"),
-        ("Vineyard survey\nsoil\nvine", "could be a title"),
         ("Land Cover Classes\nSoil\nVine", "could be a title"),
         ("2\nsoil\nvine", "could be a title"),
         ("road,car\nsky", "one class or several"),
@@ -186,3 +191,26 @@ def test_yaml_one_name_and_a_csv_of_names(tmp_path):
 def test_a_list_of_images_is_no_class_table(tmp_path):
     write(with_masks(tmp_path, bands(0, 1)), {"labels.csv": "file,label\n0.jpg,day\n1.jpg,night"})
     assert open_dataset(tmp_path).classes == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Land cover\nSoil\nVine",
+        "Survey\nsoil\nvine",
+        "SURVEY\nSoil\nVine",
+        "Survey\n\nSoil\nVine",
+        "survey\nbackground\nvine",
+        "Vineyard\nSoil\nVine",
+    ],
+)
+def test_an_odd_first_line_is_a_class_only_if_the_masks_use_the_last_name(tmp_path, text):
+    root = with_masks(tmp_path / "vineyard", bands(0, 1), table=text)
+    with pytest.raises(InputError, match="could be a title"):
+        open_dataset(root)
+    assert open_dataset(with_masks(root, bands(0, 1, 2))).classes[0] == text.split("\n")[0]
+
+
+def test_a_plain_list_may_end_in_a_class_that_no_mask_has(tmp_path):
+    root = with_masks(tmp_path, bands(0, 1), table="soil\nvine\npond")
+    assert open_dataset(root).classes == ("soil", "vine", "pond")

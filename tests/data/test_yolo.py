@@ -26,9 +26,11 @@ def test_pixels_whose_centres_lie_inside_with_the_smaller_on_top(tmp_path, order
     lines = [rectangle(1, 4, 4, 12, 12), "", rectangle(0, 0, 0, 20, 20), "1 0.5 0.5 0.9 0.9"]
     data = open_dataset(one_frame(tmp_path, "\ufeff" + "\r\n".join(lines[::order]), config))
     expected = np.zeros((24, 36), int)
+    expected[1:23, 2:34] = -1  # the bare box
     expected[:20, :20], expected[4:12, 4:12] = 1, 2
     np.testing.assert_array_equal(data[0].labels, expected)
-    assert (data.classes, data.notes) == (("background", "cat", "no"), ["1 bare boxes are skipped"])
+    assert data.classes == ("background", "cat", "no")
+    assert data.notes == ["1 bare boxes have no outline, so their pixels are unlabelled"]
     assert open_dataset(tmp_path / "data.yaml").classes == data.classes
 
 

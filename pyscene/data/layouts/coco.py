@@ -31,6 +31,7 @@ class _Frame:
     size: tuple[Any, Any]
     splits: frozenset[str] = frozenset()
     parts: list[tuple[int, Any]] = field(default_factory=list)  # a class; its outline or segment id
+    boxes: list[np.ndarray] = field(default_factory=list)  # of objects without an outline
     classes: frozenset[int] = frozenset()  # those that its file uses, in any image
     mask: File | None = None  # panoptic only
 
@@ -73,7 +74,7 @@ def _documents(source: Source) -> dict[File, Json]:
         if isinstance(document, dict) and document.keys() >= {"images", "annotations"}:
             documents[file] = document
     if problems and not documents and not has_labelme:  # they may have been the annotations
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join([*problems, "If the labels are masks, pass --layout folders."]))
     source.problems += problems
     return documents
 
@@ -137,9 +138,14 @@ def _frames(
             frame.parts.append((numbers[_id(annotation["category_id"])], outline))
         else:
             empty += 1
-        shapes.check_count(len(frame.parts), file)
+            if annotation.get("bbox"):
+                corner, size = shapes.as_points(annotation["bbox"], file)
+                frame.boxes.append(np.array([corner + size / 2, size]))
+        shapes.check_count(len(frame.parts) + len(frame.boxes), file)
     if empty:
-        source.notes.append(f"{file}: {empty} bare boxes or polygons of under 3 points are skipped")
+        source.notes.append(
+            f"{file}: {empty} objects have no outline, so their boxes are unlabelled"
+        )
     used = frozenset(number for frame in frames.values() for number, _ in frame.parts)
     return [replace(frame, classes=used) for frame in frames.values()]
 
@@ -180,6 +186,7 @@ def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, 
                 )
             new = [part for part in frame.parts if part[0] not in first.classes]
             first.parts += [] if frame.mask else new
+            first.boxes += frame.boxes
             first.classes |= frame.classes
             first.splits |= frame.splits
     source.leave_out([photo for photo in photos if photo not in joined], "annotation")
@@ -213,7 +220,7 @@ def _instance_labels(frame: _Frame, size: tuple[int, int]) -> np.ndarray:
         objects = [(number, _runs(outline, labels.shape, file)) for number, outline in frame.parts]
     for number, lengths in sorted(objects, key=lambda part: -part[1][1::2].sum()):
         runs.paint(labels, lengths, number)  # the smaller goes on top
-    return np.ascontiguousarray(labels)
+    return shapes.unlabel_boxes(np.ascontiguousarray(labels), frame.boxes)
 
 
 def _runs(outline: Any, size: tuple[int, ...], file: File) -> np.ndarray:

@@ -12,7 +12,15 @@ from pyscene.data.dataset import Dataset
 from pyscene.data.images import read_bands
 from pyscene.data.layouts import per_class
 from pyscene.data.masks import mask_dataset
-from pyscene.data.pairing import Named, match, name_within, named, two_masks, without_ending
+from pyscene.data.pairing import (
+    Named,
+    match,
+    name_within,
+    named,
+    prefix_of,
+    two_masks,
+    without_ending,
+)
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tree import File, pictures
@@ -23,14 +31,15 @@ _MASK_WORD = re.compile(r"(train|val|test)[a-z]*?[ _-]?(annot|masks|labels)$")
 _SAMPLES = 3  # files of a group that are looked at to tell masks from images
 
 
-def read(source: Source, is_per_class: bool = False) -> Dataset | None:
+def read(source: Source) -> Dataset | None:
+    is_per_class = source.layout == "per-class"
     images, masks, others = _sort(source)
     masks = masks + others if is_per_class else masks
     if not masks:
         return None
     image_names = named(images) if source.images else _named_images(images)
     mask_names = named(masks) if source.masks else _named_masks(masks, images)
-    data = per_class.read(source, image_names, mask_names, is_per_class)
+    data = None if source.layout == "folders" else per_class.read(source, image_names, mask_names)
     if data is not None or is_per_class:
         return data
     pairs = source.pair(image_names, mask_names)
@@ -46,9 +55,9 @@ def read(source: Source, is_per_class: bool = False) -> Dataset | None:
     )
 
 
-def is_own_mask(file: File | str) -> bool:
-    """Whether it is a model's output, which is read as labels only where that is asked for."""
-    return isinstance(file, File) and bool(pictures([file])) and b"pyscene" in file.read_bytes()
+def is_own_output(file: File) -> bool:
+    """A model's output is read as labels only where that is asked for."""
+    return file.name.endswith((".png", ".tif", ".geojson")) and b"pyscene" in file.read_bytes()
 
 
 def _sort(source: Source) -> tuple[list[File], list[File], list[File]]:
@@ -127,13 +136,15 @@ def _by_content(files: list[File]) -> tuple[list[File], list[File]]:
     groups = defaultdict(list)
     for file, (suffix, extends) in suffixes.items():
         is_shared = extends or counts[file.folders, suffix] > 1
-        groups[file.folders, suffix * is_shared, file.path.suffix.lower()].append(file)
+        groups[file.folders, prefix_of(file), suffix * is_shared, file.path.suffix.lower()].append(
+            file
+        )
     for group in groups.values():
         sample = group[:: -(-len(group) // _SAMPLES)]
         is_named = _MASK_WORD.search("/".join(sample[0].folders))  # lossy masks are not flat
         if not is_named and 2 * sum(map(looks_like_a_mask, sample)) <= len(sample):
             images.update(group)
-        elif not is_own_mask(sample[0]):
+        elif not is_own_output(sample[0]):
             masks.update(group)
     return [f for f in files if f in images], [f for f in files if f in masks]
 

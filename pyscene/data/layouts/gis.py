@@ -89,6 +89,12 @@ def read(source: Source) -> Dataset | None:
     return shapes.shape_dataset(source, LAYOUT, names, names, entries, unnamed=unnamed)
 
 
+def is_area_of_interest(file: File, files: list[File]) -> bool:
+    """A single polygon beside masks is the outline of the survey, and no second set of labels."""
+    layers = vectors.read_layers(file, files) if file.name.endswith(vectors.SUFFIXES) else []
+    return sum(len(layer.polygons) for layer in layers) == 1
+
+
 def _natural(name: str) -> tuple[int, str]:
     return int(name) if name.isdecimal() else -1, name
 

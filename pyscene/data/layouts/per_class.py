@@ -10,8 +10,8 @@ import numpy as np
 from pyscene.data import shapes
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.masks.pixels import CLEAR, NODATA, open_mask
-from pyscene.data.names import FOREGROUND, is_placeholder, tidy
-from pyscene.data.pairing import Named, find_owners
+from pyscene.data.names import FOREGROUND, is_placeholder, listed, tidy
+from pyscene.data.pairing import Named, find_owners, without_ending
 from pyscene.data.parallel import attempt_all
 from pyscene.data.source import Source
 from pyscene.data.splits import MASK_FOLDERS, split_of
@@ -24,18 +24,24 @@ Owned = dict[tuple[str, File], list[tuple[File, str]]]  # each image's masks, wi
 _MAX_OVERLAP = 0.25  # of a mask; two people's masks of one class share far more
 
 
-def read(source: Source, images: Named, masks: Named, is_chosen: bool) -> Dataset | None:
-    """None unless some image has several masks and all are binary, or the user chose this."""
+def read(source: Source, images: Named, masks: Named) -> Dataset | None:
+    """None unless the masks are binary and their paths name classes, or the user chose this."""
+    is_chosen = source.layout == "per-class"
     owned, strays = defaultdict(list), []
     for (_, mask), owner in zip(masks, find_owners(images, masks), strict=True):
         if owner:
             owned[owner[0]].append((mask, owner[1]))
         else:
             strays.append(mask)
-    if not owned or not (is_chosen or any(len(files) > 1 for files in owned.values())):
-        return None
-    layers = _by_folder(owned) or _if_distinct(owned)
+    has_several = any(len(files) > 1 for files in owned.values())
+    layers = (
+        _by_folder(owned, False) or _if_distinct(owned) or is_chosen and _by_folder(owned, True)
+    )
     if not layers or (_has_strays(list(layers.values())) and not is_chosen):
+        return None
+    examples = {tag: file for found in layers.values() for tag, file in found.items()}
+    in_doubt = not (is_chosen or has_several)
+    if in_doubt and (source.classes or not _may_be_classes(examples)):
         return None
     for clash in attempt_all(_clash, layers.values()):
         if isinstance(clash, InputError):
@@ -45,6 +51,11 @@ def read(source: Source, images: Named, masks: Named, is_chosen: bool) -> Datase
         elif clash and not is_chosen and not source.instances:
             source.problems.append(clash)
             break
+    if in_doubt and not source.instances:
+        source.problems.append(
+            f"{masks[0][1]}: the masks are binary, and filed under {listed(sorted(examples))}. "
+            "If those are classes, pass --layout per-class; if all show one class, --instances"
+        )
     source.refuse_values("a mask for each class")
     names = _class_names(source, list(layers.values()), is_chosen)
     source.notes += [f"{mask}: has no image" for mask in strays]
@@ -68,9 +79,12 @@ def read(source: Source, images: Named, masks: Named, is_chosen: bool) -> Datase
     )
 
 
-def _by_folder(owned: Owned) -> dict[tuple[str, File], Layers] | None:
+def _by_folder(owned: Owned, is_mirrored: bool) -> dict[tuple[str, File], Layers] | None:
+    """A folder that the images have too is a class only if `is_mirrored`: most are scenes."""
+
     def folder(mask: File, image: File) -> str:
-        usual = (*MASK_FOLDERS, *image.folders, image.path.stem.lower())
+        shared = () if is_mirrored else image.folders
+        usual = (*MASK_FOLDERS, *shared, image.path.stem.lower())
         own = [f for f in mask.path.parts[:-1] if f.lower() not in usual and not split_of([f])]
         return own[-1] if own else ""
 
@@ -82,6 +96,15 @@ def _by_folder(owned: Owned) -> dict[tuple[str, File], Layers] | None:
 def _if_distinct(owned: Owned) -> dict[tuple[str, File], Layers] | None:
     layers = {key: {tag: mask for mask, tag in files if tag} for key, files in owned.items()}
     return layers if all(len(layers[key]) == len(owned[key]) for key in owned) else None
+
+
+def _may_be_classes(examples: Layers) -> bool:
+    """Whether masks are filed under different words, and do not tell classes apart by value."""
+    words = {re.sub(r"[\W\d_]", "", without_ending(f"_{tag}").lower()) for tag in examples}
+    if len(words - {""}) < 2:
+        return False
+    tops = attempt_all(lambda file: int(open_mask(file).values.max()), examples.values())
+    return len(set(tops) - {0}) < 2
 
 
 def _has_strays(layers: list[Layers]) -> bool:
@@ -108,7 +131,8 @@ def _class_names(source: Source, layers: list[Layers], is_chosen: bool) -> dict[
         if not by_id.keys() >= set(names.values()):
             raise InputError(f"{source.classes.origin}: must have the masks' numbers as its ids")
         return {tag: by_id[name] for tag, name in names.items()}
-    if len({re.sub(r"\d+", "", name) for name in names.values()}) < len(names) and not is_chosen:
+    kinds = {re.sub(r"[0-9a-f]{16,}|\d+", "", name) for name in names.values()}  # or hashes
+    if len(kinds) < len(names) and not is_chosen:
         source.problems.append(
             f"{[*layers[0].values()][0]}: the numbers of an image's masks could be objects or "
             "classes; say which with --instances or --layout per-class"

@@ -52,12 +52,13 @@ def read(source: Source) -> Dataset | None:
         else:
             source.skip_empty(pair.mask)
     if boxes:
-        source.notes.append(f"{boxes:,} bare boxes are skipped")
+        source.notes.append(f"{boxes:,} bare boxes have no outline, so their pixels are unlabelled")
     names = {number: str(number) for number in sorted(used)}
     if table:
         names = {number: row.name for number, row in table.by_id.items()}
         if unknown := used - names.keys():
             raise InputError(f"{table.origin}: does not name class {min(unknown)}, which is used")
+        table.check_title([names[number] for number in used])
     check_class_count(len(names), "the YOLO files")
 
     numbers = {number: index for index, number in enumerate(names)}
@@ -139,9 +140,7 @@ def _objects(file: File) -> Objects:
 
 def _labels(file: File, numbers: dict[int, int], size: tuple[int, int]) -> np.ndarray:
     with file.expecting("YOLO"):
-        polygons = [
-            (numbers[number], [shapes.as_points(points * size[::-1], file)])
-            for number, points in _objects(file)
-            if points.size > _BOX
-        ]
-    return shapes.fill_polygons(polygons, size)
+        objects = [(n, shapes.as_points(p * size[::-1], file)) for n, p in _objects(file)]
+        polygons = [(numbers[n], [points]) for n, points in objects if points.size > _BOX]
+    boxes = [points for _, points in objects if points.size == _BOX]
+    return shapes.unlabel_boxes(shapes.fill_polygons(polygons, size), boxes)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pyscene.data.images import is_tiff_file
 from pyscene.data.rasters import open_raster
+from pyscene.data.tiffs import without_map_warnings
 from pyscene.data.tree import File
 from pyscene.errors import InputError
 
@@ -30,14 +31,15 @@ def on_grid_of(image: File, labels: np.ndarray, place: dict[str, Any], mask: Fil
 
     aligned = np.zeros(shape, np.int16)
     try:
-        reproject(
-            labels + np.int16(2),  # so that 0 is left for what lies outside
-            aligned,
-            src_transform=place["transform"],
-            src_crs=crs,
-            dst_transform=target["transform"],
-            dst_crs=target_crs,
-        )
+        with without_map_warnings():
+            reproject(
+                labels + np.int16(2),  # so that 0 is left for what lies outside
+                aligned,
+                src_transform=place["transform"],
+                src_crs=crs,
+                dst_transform=target["transform"],
+                dst_crs=target_crs,
+            )
     except Exception as error:  # GDAL's errors share no public class
         raise InputError(f"{mask}: cannot be put on the grid of {image} ({error})") from error
     if not aligned.any():

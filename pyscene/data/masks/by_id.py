@@ -11,7 +11,7 @@ from pyscene.data.masks.antialiasing import (
 )
 from pyscene.data.masks.by_color import COLOR_TABLE
 from pyscene.data.masks.statistics import MaskStatistics
-from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE, means_unlabelled
+from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE, is_filler
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
 from pyscene.errors import InputError
@@ -139,7 +139,7 @@ def _check_void(stats: MaskStatistics, ids: list[int], table: Table | None, is_v
 def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> dict[int, str]:
     """The ids of names that came as a plain list."""
     names, top = table.names, max(ids, default=0)
-    first_is_filler = names[0].lower() in (BACKGROUND, "void") or means_unlabelled(names[0])
+    first_is_filler = is_filler(names[0])
     if top < len(names):
         if 0 in ignored and not first_is_filler:
             raise InputError(

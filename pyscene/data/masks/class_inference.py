@@ -45,6 +45,8 @@ def infer_classes(
         colors = {name: color for color, name in (table.colors if table else {}).items()} | colors
     label_map = LabelMap(names, colors, frozenset(blended), by_color, stats.decoding)
 
+    if table:
+        table.check_title([names[value] for value in counts.counts if value in names])
     unnamed = sorted(counts.counts.keys() - names.keys() - blended)
     for value in unnamed[:5]:
         source.problems.append(

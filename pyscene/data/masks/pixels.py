@@ -60,6 +60,7 @@ class Mask:
 
 
 def open_mask(file: File, page: int | None = None, how: Decoding = Decoding()) -> Mask:  # noqa: B008
+    page = page if file.page is None else file.page
     mask, lossy = (_from_tiff if images.is_tiff_file(file) else _from_picture)(file, page, how)
     if lossy:
         if not how.table_colors:
@@ -119,8 +120,7 @@ def _from_tiff(file: File, page: int | None, how: Decoding) -> tuple[Mask, str]:
 
 
 def _from_picture(file: File, page: int | None, _how: Decoding) -> tuple[Mask, str]:
-    content = file.read_bytes()
-    picture, palette = images.open_page(content, str(file), page), None
+    (picture, content), palette = images.open_page(file, page), None
     with decoding(str(file)):
         orientation, metadata = images.orientation_of(picture), picture.info.get(METADATA_KEY)
         if images.is_deep_color_png(content):

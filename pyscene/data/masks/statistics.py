@@ -78,7 +78,9 @@ def gather_statistics(files: list[File], table: Table | None, source: Source) ->
     """Masks that are unreadable, or unlike all the others, are reported and left out."""
     decoding = Decoding(table.colors if table else (), keep_zero=source.undrawn == "background")
     stats = _gather(files, table, decoding, source.instances)
-    if _has_grey_palettes(stats) and not (stats.table or table and table.colors):
+    is_binary = "palette" in stats.kinds and stats.colors.counts.keys() == {0, 255 * GREY}
+    is_grey = _has_grey_palettes(stats) or (is_binary and not table)
+    if is_grey and not (stats.table or table and table.colors):
         stats = _gather(files, table, replace(decoding, grey_palettes=True), source.instances)
     if not source.instances and (strays := _strays(stats, table or stats.table, source)):
         files = [file for file in files if file not in strays]

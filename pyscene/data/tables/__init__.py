@@ -11,7 +11,7 @@ from pyscene.checksums import has_checksum
 from pyscene.data import spreadsheets
 from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.tables.columns import by_column, under_header
-from pyscene.data.tables.lines import by_form
+from pyscene.data.tables.lines import by_form, may_have_title
 from pyscene.data.tables.rows import Row, Table, as_row, checked, parse_value
 from pyscene.data.tree import PICTURE_SUFFIXES, File
 from pyscene.errors import InputError
@@ -22,7 +22,10 @@ _FILE_NAME = re.compile(
     r"_?(class(es)?|labels?|categories|names|codes|colou?rs?|id2label|label2id)"
     r"([ _-]?(names?|map(ping)?|dict|colou?rs?|list|ids?))?\.(txt|csv|tsv|json|names)"
 )
-_COMMENT = re.compile(r"#+(\s|$|label:)", re.I)  # but not "#1 grade" or "#ff0000 roof"
+# Comments (but not "#1 grade" or "#ff0000 roof"), Excel's separator line and Markdown's rule.
+_SKIPPED = re.compile(r"#+(\s|$|label:)|sep=.$|\|[-:| ]+$", re.I)
+# A Python or JSON literal, or a list with dashes, whatever the file is called.
+_YAML = re.compile(r"\[\s*['\"](?s:.*)\]|\[[^\n]*,[^\n]*\]|\{(?s:.*)\}|(- [^\n]+\n)+- [^\n]+")
 _PICTURE = re.compile(rf"\w\.({'|'.join(s[1:] for s in PICTURE_SUFFIXES)})\b".encode(), re.I)
 _LISTS = ("id2label", "classes", "categories", "labels", "names")  # keys of a larger document
 _MAX_LINE = 1000
@@ -67,22 +70,26 @@ def _is_table(file: File) -> bool:
 
 
 def read_table(file: File) -> Table:
-    if file.name.endswith((".json", ".yaml", ".yml")):
-        is_json = file.name.endswith(".json")
-        document = file.read_json(MAX_TABLE_BYTES, key=str) if is_json else file.read_yaml()
-        return from_python(document, str(file))
+    if file.name.endswith(".json"):
+        return from_python(file.read_json(MAX_TABLE_BYTES, key=str), str(file))
+    texts = file.read_lines(MAX_TABLE_BYTES)
     lines = {
         f"{file}, line {number}": line
-        for number, line in enumerate(file.read_lines(MAX_TABLE_BYTES), 1)
-        if line.strip(',;\t" ') and not _COMMENT.match(line) and not re.fullmatch("sep=.", line)
+        for number, line in enumerate(texts, 1)
+        if line.strip(',;\t" ') and not _SKIPPED.match(line)
     }
+    if file.name.endswith((".yaml", ".yml")) or _YAML.fullmatch("\n".join(lines.values())):
+        return from_python(file.read_yaml(), str(file))
     for where, line in lines.items():
         if len(line) > _MAX_LINE or "\0" in line:
             raise InputError(f"{where}: is no line of a class table; save the table as UTF-8 text")
     check_class_count(len(lines), str(file))
-    rows = under_header(lines)
-    rows = by_form(lines, file.name.endswith(("csv", "tsv"))) if rows is None else rows
-    return checked(rows, str(file))
+    if (rows := under_header(lines)) is not None:
+        return checked(rows, str(file))
+    table = checked(by_form(lines, file.name.endswith(("csv", "tsv"))), str(file))
+    is_plain = not table.has_ids and not table.colors
+    folder = file.location.absolute().parent.name
+    return table._replace(may_have_title=is_plain and may_have_title(texts, table.names, folder))
 
 
 def from_python(classes: Any, origin: str) -> Table:

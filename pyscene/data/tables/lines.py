@@ -3,8 +3,9 @@
 import csv
 import re
 
+from pyscene.data.names import is_filler
 from pyscene.data.tables.columns import role_of
-from pyscene.data.tables.rows import RGB, Row, as_row
+from pyscene.data.tables.rows import NUMBER_IT, RGB, Row, as_row, title_error
 from pyscene.errors import InputError
 
 _GAP = r"(?:\s+-\s+|[\s,;:=|]+)"
@@ -24,17 +25,22 @@ _FORMS = [
         _GAP.join([_COLOR, _NAME]),
         _ID + r"[.)]?" + _GAP + _NAME,
         _NAME + _MARK + _ID,
+        _NAME + r"\s*\(" + _ID + r"\)",
     )
 ]
 _NAME_AND_ID = re.compile(r"(?P<name>.*\S)\s+(?P<id>-?\d+)")
-_HEADING = re.compile(r".*:|[-=_*]{3,}|class(es)?|labels|names|categories|(class|label)[ _]?names?")
-_TITLE_WORD = re.compile(r"\b(classes|labels|categories|names|legend|list|dataset|class ?map)\b")
-_NUMBER_IT = "put each class's id before its name, as in `0 road`"
+_HEADING = re.compile(r".*:|class(es)?|labels|names|categories|(class|label)[ _]?names?")
+_TITLE_WORD = re.compile(
+    r"\b(classes|labels|categories|names|legend|(class|label) list|dataset|class ?map)\b"
+)
+_RULE = re.compile(r"[-=_*]{3,}")
 
 
 def by_form(lines: dict[str, str], is_csv: bool) -> list[Row]:
     """The rows of a table without a header. In a CSV file, `name` alone is a header."""
-    lines = dict(lines)
+    rules = [place for place, line in enumerate(lines.values()) if _RULE.fullmatch(line)]
+    below_title = list(lines.items())[2 if rules[:1] == [1] else 0 :]
+    lines = {where: line for where, line in below_title if not _RULE.fullmatch(line)}
     for where, line in list(lines.items()):
         text = line.strip(',;"').lower()
         if not (_HEADING.fullmatch(text) and "::" not in text or is_csv and text == "name"):
@@ -48,7 +54,7 @@ def by_form(lines: dict[str, str], is_csv: bool) -> list[Row]:
     if len(set(names)) > 1:
         if len(set(names)) < len(names) == len(lines):
             raise InputError(
-                f"{next(iter(lines))}: the numbers could be ids or parts of names; {_NUMBER_IT}"
+                f"{next(iter(lines))}: the numbers could be ids or parts of names; {NUMBER_IT}"
             )
         if len(set(names)) == len(names) and (rows := _in_form(_NAME_AND_ID, lines)):
             return rows
@@ -64,7 +70,8 @@ def _in_form(form: re.Pattern[str], lines: dict[str, str]) -> list[Row] | None:
     for where in lines:
         if where not in matches and not (where in above and _is_titled(lines, matches)):
             raise InputError(
-                f"{where}: {lines[where]!r} is not in the form of the table's other lines"
+                f"{where}: {lines[where]!r} is not in the form of the table's other lines; "
+                f"put `# ` before a title or a remark, or else {NUMBER_IT}"
             )
     rows = []
     for where, match in matches.items():
@@ -90,12 +97,23 @@ def _in_form(form: re.Pattern[str], lines: dict[str, str]) -> list[Row] | None:
 
 def _is_titled(lines: dict[str, str], matches: dict[str, re.Match[str]]) -> bool:
     where, first = next(iter(lines.items()))
-    return where not in matches and len(matches) > 1 and _may_be_title(first, [])
+    is_title = _TITLE_WORD.search(first.lower()) or " " in first and first[0].isupper()
+    return where not in matches and len(matches) > 1 and bool(is_title)
 
 
-def _may_be_title(line: str, others: list[str]) -> bool:
-    stands_out = " " in line and line[0].isupper() and not any(o[0].isupper() for o in others)
-    return stands_out or bool(_TITLE_WORD.search(line.lower().replace("_", " ")))
+def may_have_title(lines: list[str], names: list[str], folder: str) -> bool:
+    """Whether the first name of a plain list is set apart, unlike the rest, or its folder's."""
+    first, *others = names
+    if len(others) < 2 or first not in lines or is_filler(first):
+        return False
+    styles = (lambda text: text[0].isupper(), str.isupper, lambda text: " " in text)
+    below = lines[lines.index(first) + 1 :]
+    return (
+        any(style(first) and not any(map(style, others)) for style in styles)
+        or is_filler(others[0])
+        or first.lower() == folder.lower()
+        or (below[:1] == [""] and "" not in "\n".join(below).strip().split("\n"))
+    )
 
 
 def _plain_list(lines: dict[str, str]) -> list[Row]:
@@ -105,8 +123,7 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
         if "::" in line or line.lower() == "pixel value":  # a damaged CVAT or Roboflow table
             raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
         delimiter = next((mark for mark in "\t;" if mark in line), ",")
-        text = line.strip("[]") if len(lines) == 1 and delimiter in line else line
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         cells = [cell.strip() for cell in cells if cell.strip()]
         if len(cells) > 1 and len(lines) > 1:
             raise InputError(
@@ -118,9 +135,7 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
         (where, first), others = names[0], [name for _, name in names[1:]]
         is_odd = first == str(len(others)) and not any(map(str.isdigit, others))
         is_odd |= role_of(first) == "id" and all(map(str.isdigit, others))  # ids without names
-        if is_odd or first.lower() in ("label", "name", "category") or _may_be_title(first, others):
-            raise InputError(
-                f"{where}: {first!r} could be a title or the class of id 0. Put `# ` before a "
-                f"title, or else {_NUMBER_IT}"
-            )
+        is_word = first.lower() in ("label", "name", "category")
+        if is_odd or is_word or _TITLE_WORD.search(first.lower().replace("_", " ")):
+            raise title_error(where, first)
     return [as_row({"name": name}, where) for where, name in names]

@@ -1,7 +1,7 @@
 """A class table's rows, and the values in them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from pyscene.data.names import IGNORE, tidy
 from pyscene.errors import InputError
 
 RGB = r"#[0-9a-f]{6}|(?:rgb)?[(\[]?\s*\d+[\s,;]+\d+[\s,;]+\d+\s*[)\]]?"
+NUMBER_IT = "put each class's id before its name, as in `0 road`"
 VOID_IDS = (-1, 255, 0xFFFF)
 _VOID_NAME = re.compile(r"_*(void|ignored?|no[ _]?data)_*", re.I)
 
@@ -23,6 +24,7 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     rows: tuple[Row, ...]
     origin: str
+    may_have_title: bool = False  # a plain list whose first line is unlike the rest
 
     @property
     def names(self) -> list[str]:
@@ -40,6 +42,18 @@ class Table(NamedTuple):
     @property
     def colors(self) -> dict[Color, str]:
         return {row.color: row.name for row in self.rows if row.color}
+
+    def check_title(self, used: Collection[str]) -> None:
+        """A title would shift every name, and so leave the last one unused."""
+        if self.may_have_title and self.names[-1] not in used:
+            raise title_error(self.origin, self.names[0])
+
+
+def title_error(where: str, line: str) -> InputError:
+    return InputError(
+        f"{where}: {line!r} could be a title or the class of id 0. Put `# ` before a title, "
+        f"or else {NUMBER_IT}"
+    )
 
 
 def parse_value(value: Any) -> int | Color | str:
