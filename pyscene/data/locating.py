@@ -1,6 +1,5 @@
 """The files that a user means by a dataset's path, by `--images` and by `--masks`."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -24,17 +23,14 @@ def locate(
     is_one_file = str(path).lower().endswith(_SINGLE_FILES)
     files = _with_its_pictures(Path(path)) if is_one_file else list_files(path)
     given = _pictures_in(images, files), _pictures_in(masks, files)
-    paged = {
-        file.location.parent.name
-        for file in chain(files, *filter(None, given))
-        if re.fullmatch(r"\d{4,}", file.path.stem)
-    }
+    every = chain(files, *filter(None, given))
+    paged = {file.location.parent.name for file in every if file.path.stem == "0000"}
     images_in, masks_in = (found and _as_pages(found, paged) for found in given)
     return _as_pages(_unwrapped(files), paged), images_in, masks_in
 
 
 def _as_pages(files: list[File], paged: set[str]) -> list[File]:
-    """A file for each page of the stacks whose partners are numbered files, as `label` writes."""
+    """A file for each page of the stacks whose partners are numbered from 0, as `label` writes."""
     counts = {}
     for file in pictures([file for file in files if file.path.stem in paged]):
         with suppress(InputError):  # it is reported when it is read

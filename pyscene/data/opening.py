@@ -10,7 +10,7 @@ from pyscene.data import vectors
 from pyscene.data.arrays import from_pairs
 from pyscene.data.dataset import Dataset
 from pyscene.data.joining import join
-from pyscene.data.layouts import gis
+from pyscene.data.layouts import folders, gis
 from pyscene.data.layouts.unsupported import advice, unknown_layout
 from pyscene.data.locating import locate
 from pyscene.data.log import log
@@ -192,34 +192,29 @@ def read_dataset(
     masks: StrPath | None = None,
     classes: Any = None,
     unlabelled: Any = None,
-    undrawn: str | None = None,
-    instances: bool = False,
-    layout: str | None = None,
-    attribute: str | None = None,
+    **options: Any,
 ) -> Dataset:
     """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
+    undrawn, layout = options.get("undrawn"), options.get("layout")
     if undrawn not in (None, "background", "unlabelled"):
         raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")
     if layout not in (None, *READERS):
         raise InputError(f"layout is one of {', '.join(READERS)}, not {layout!r}")
     given = unlabelled if isinstance(unlabelled, list | set) else [unlabelled]
     values = [parse_value(value) for value in given if value is not None]
-    source = Source(
-        *locate(path, images, masks),
-        classes=None if classes is None else as_table(classes),
-        unlabelled=[value for value in values if not isinstance(value, str)],
-        undrawn=undrawn,
-        instances=instances,
-        layout=layout,
-        attribute=attribute,
-    )
-    if not layout and (masks or attribute or str(path).lower().endswith(vectors.SUFFIXES)):
+    table = None if classes is None else as_table(classes)
+    in_masks = [value for value in values if not isinstance(value, str)]
+    source = Source(*locate(path, images, masks), table, in_masks, **options)
+    if not layout and (masks or source.attribute or str(path).lower().endswith(vectors.SUFFIXES)):
         layout = "folders" if masks else "gis"
     data = recognise(source, layout)
-    if not data and (reason := advice(source.files)):
-        raise InputError(reason)
+    # Another tool's files can look like masks that lack their images.
+    if (data is None or not data and data.layout == folders.LAYOUT) and (
+        why := advice(source.files)
+    ):
+        raise InputError(why)
     if data is None:
-        raise InputError(unknown_layout(path, source.files))
+        raise InputError(unknown_layout(path, source.files, layout))
     if not data.entries:
         _refuse(data.problems)
         hint = "" if images else " If the images are elsewhere, name their folder with --images."

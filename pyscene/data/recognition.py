@@ -18,6 +18,7 @@ from pyscene.data.layouts import (
     voc,
     yolo,
 )
+from pyscene.data.sorting import is_own_output
 from pyscene.data.source import Source
 from pyscene.data.tree import File
 from pyscene.errors import InputError
@@ -80,7 +81,7 @@ def _refuse_a_second_reading(source: Source, data: Dataset, layout: str) -> None
         twice = next((entry for entry in entries if entry.image in images), None)
         if not twice or not isinstance(file := twice.annotation, File):
             continue
-        if not folders.is_own_output(file) and not gis.is_area_of_interest(file, source.files):
+        if not is_own_output(file) and not gis.is_area_of_interest(file, source.files):
             raise InputError(
                 f"{twice.image}: is labelled both as {data.layout} and by {twice.annotation}; "
                 f"choose with --layout {layout} or --layout {name}"

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from pyscene.data.names import printable
+from pyscene.visualization.contact_sheet import arrange, tile_size
 
 SHORT_SIDE, MAX_ASPECT = 160, 32
-COLUMNS = 5
-MAX_MAPS = 2 * COLUMNS - 1
-CAPTION, GAP = 22, 6
+COLUMNS, MAX_MAPS = 5, 9
 
 
 def draw_maps(picture: np.ndarray, maps: np.ndarray, classes: Sequence[str]) -> Image.Image:
@@ -20,14 +18,6 @@ def draw_maps(picture: np.ndarray, maps: np.ndarray, classes: Sequence[str]) -> 
         ("", picture),
         *((classes[i], np.rint(maps[i] * 255).astype("u1")) for i in strongest),
     ]
-    zoom = SHORT_SIDE / max(min(picture.shape[:2]), max(picture.shape[:2]) / MAX_ASPECT)
-    height, width = (max(round(side * zoom), 1) for side in picture.shape[:2])
-    across, down = width + GAP, height + CAPTION
-    size = min(len(panels), COLUMNS) * across - GAP, -(-len(panels) // COLUMNS) * down
-    sheet = Image.new("RGB", size, "white")
-    draw = ImageDraw.Draw(sheet)
-    for place, (name, panel) in enumerate(panels):
-        left, top = place % COLUMNS * across, place // COLUMNS * down
-        sheet.paste(Image.fromarray(panel).resize((width, height)), (left, top))
-        draw.text((left, top + height + 2), printable(name), "black", font_size=14)
-    return sheet
+    aspect = max(picture.shape[:2]) / min(picture.shape[:2])
+    size = tile_size(picture, SHORT_SIDE * min(aspect, MAX_ASPECT))
+    return arrange([(name, Image.fromarray(p).resize(size)) for name, p in panels], COLUMNS)

@@ -30,22 +30,24 @@ def draw_dataset(data: Dataset, found: ValidationReport) -> Image.Image:
     return with_legend(arrange(tiles, COLUMNS), found.shares * shown, data.classes, data.colors)
 
 
-def tile_size(labels: np.ndarray) -> tuple[int, int]:
-    height, width = (max(1, round(side * TILE / max(labels.shape))) for side in labels.shape)
+def tile_size(pixels: np.ndarray, side: float = TILE) -> tuple[int, int]:
+    """The width and height at which an image's longer side is `side`."""
+    height, width = (max(1, round(n * side / max(pixels.shape[:2]))) for n in pixels.shape[:2])
     return width, height
 
 
 def arrange(tiles: Sequence[tuple[str, Image.Image]], columns: int) -> Image.Image:
-    """Pictures of at most TILE pixels in a grid, each above its caption."""
+    """Pictures in a grid, each above its caption."""
     rows = [tiles[start : start + columns] for start in range(0, len(tiles), columns)]
     heights = [max(picture.height for _, picture in row) for row in rows]
-    size = len(rows[0]) * (TILE + GAP) + GAP, sum(heights) + len(rows) * (CAPTION + GAP) + GAP
+    width = max(TILE // 2, *(picture.width for _, picture in tiles))
+    size = len(rows[0]) * (width + GAP) + GAP, sum(heights) + len(rows) * (CAPTION + GAP) + GAP
     page, face, top = Image.new("RGB", size, PAPER), font(13), GAP
     for row, height in zip(rows, heights, strict=True):
         for column, (caption, picture) in enumerate(row):
-            middle = GAP + column * (TILE + GAP) + TILE // 2
+            middle = GAP + column * (width + GAP) + width // 2
             page.paste(picture, (middle - picture.width // 2, top + height - picture.height))
             place = middle, top + height + CAPTION // 2
-            ImageDraw.Draw(page).text(place, shorten(caption, face, TILE), INK, face, anchor="mm")
+            ImageDraw.Draw(page).text(place, shorten(caption, face, width), INK, face, anchor="mm")
         top += height + CAPTION + GAP
     return page

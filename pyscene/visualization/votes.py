@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pyscene.data import Color
-from pyscene.visualization.overlay import FAINT_INK, INK, PAPER, font, shorten, with_legend
+from pyscene.visualization.contact_sheet import arrange, tile_size
+from pyscene.visualization.overlay import PAPER, with_legend
 
-SIDE, GAP, CAPTION, EM = 220, 8, 26, 13
-COLUMNS, MAX_IMAGES = 4, 7
+SIDE, COLUMNS, MAX_IMAGES = 220, 4, 7
 MARK = 13
 """The radius of the heaviest vote's mark."""
 
@@ -25,26 +25,15 @@ def draw_votes(
 ) -> Image.Image:
     """``voters`` has each image's name, its share of the vote and its picture."""
     heaviest = max((vote.weight for vote in votes), default=1)
-    panels = [(_fitted(photo), label, "")]
-    _mark(panels[0][0], np.add(pixel, 0.5) / photo.shape[:2], MARK / 2, colors[label])
+    panels = [(label, _fitted(photo))]
+    _mark(panels[0][1], np.add(pixel, 0.5) / photo.shape[:2], MARK / 2, colors[label])
     for name, share, picture in voters:
-        panels.append((_fitted(picture), name, f"{share:.0%}  "))
+        panels.append((f"{share:.0%}  {name}", _fitted(picture)))
         for vote in (vote for vote in votes if vote.image == name):
             radius = max(MARK * (vote.weight / heaviest) ** 0.5, 2)
-            _mark(panels[-1][0], vote.place, radius, colors[vote.label])
-
-    across, down = SIDE + GAP, SIDE + CAPTION
-    size = min(len(panels), COLUMNS) * across + GAP, -(-len(panels) // COLUMNS) * down + GAP
-    page = Image.new("RGB", size, PAPER)
-    draw, face = ImageDraw.Draw(page), font(EM)
-    for index, (panel, name, note) in enumerate(panels):
-        left, top = GAP + index % COLUMNS * across, GAP + index // COLUMNS * down
-        page.paste(panel, (left, top + SIDE - panel.height))
-        indent = face.getlength(note)
-        draw.text((left, top + SIDE + 3), note, FAINT_INK, face)
-        draw.text((left + indent, top + SIDE + 3), shorten(name, face, SIDE - indent), INK, face)
+            _mark(panels[-1][1], vote.place, radius, colors[vote.label])
     shares = np.array([sum(v.weight for v in votes if v.label == name) for name in colors])
-    return with_legend(page, shares, list(colors), list(colors.values()))
+    return with_legend(arrange(panels, COLUMNS), shares, list(colors), list(colors.values()))
 
 
 def draw_cells(places: np.ndarray, colors: np.ndarray) -> np.ndarray:
@@ -56,9 +45,7 @@ def draw_cells(places: np.ndarray, colors: np.ndarray) -> np.ndarray:
 
 
 def _fitted(pixels: np.ndarray) -> Image.Image:
-    zoom = SIDE / max(pixels.shape[:2])
-    height, width = (max(round(side * zoom), 1) for side in pixels.shape[:2])
-    return Image.fromarray(pixels).resize((width, height))
+    return Image.fromarray(pixels).resize(tile_size(pixels, SIDE))
 
 
 def _mark(panel: Image.Image, place: Any, radius: float, color: Color) -> None:

@@ -170,3 +170,9 @@ def test_a_bare_box_is_no_background(tmp_path):
     document["annotations"][1]["bbox"] = [5, 5, 10, 40]
     data = open_dataset(write(tmp_path, {"a.jpg": None, "coco.json": document}))
     assert named(data)[[6, 12, 23, 12], [6, 14, 5, 15]].tolist() == ["cat", "", "", "background"]
+
+
+def test_an_export_without_images_asks_for_them(tmp_path):
+    write(tmp_path, {"coco.json": coco({1: "cat"}, {"a.jpg": [(1, SQUARE)]})})
+    with pytest.raises(InputError, match="name their folder with --images"):
+        open_dataset(tmp_path)

@@ -7,6 +7,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pyscene.data import as_dataset, open_dataset, tree
 from pyscene.errors import InputError
@@ -274,3 +275,12 @@ def test_pairs_of_tensors_and_of_paths(tmp_path):
 def test_bad_pairs(pairs, classes, message):
     with pytest.raises(InputError, match=message):
         as_dataset(pairs, classes=classes)
+
+
+def test_masks_that_count_from_one_are_not_taken_for_a_stacks_pages(tmp_path):
+    write(tmp_path, {f"masks/a/000{page}.png": bands(0, 1) for page in (1, 2)})
+    Image.fromarray(photo(0)).save(
+        tmp_path / "a.tif", append_images=[Image.fromarray(photo(1))], save_all=True
+    )
+    with pytest.raises(InputError, match="has no image"):
+        open_dataset(tmp_path)

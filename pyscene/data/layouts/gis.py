@@ -11,11 +11,11 @@ import numpy as np
 from pyscene.data import shapes, vectors
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import is_tiff_file
-from pyscene.data.layouts.folders import looks_like_a_mask
 from pyscene.data.limits import check_class_count
 from pyscene.data.names import FOREGROUND, IGNORE, is_placeholder, means_unlabelled, tidy
 from pyscene.data.pairing import match, name_within
 from pyscene.data.rasters import open_raster
+from pyscene.data.sorting import looks_like_a_mask
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tables import parse_value

@@ -24,8 +24,9 @@ _YOLO_BOX = re.compile(r"\d+(\s+[\d.e-]+){4}")
 _BRUSH = re.compile(r"task-\d+-annotation-\d+-by-.*\.(png|npy)")
 
 
-def unknown_layout(path: object, files: list[File]) -> str:
-    return f"{path}: holds no dataset that pyscene knows. {_found(files)}\n{_WHAT_WORKS}"
+def unknown_layout(path: object, files: list[File], layout: str | None) -> str:
+    wanted = f"in the layout {layout}" if layout not in (None, "folders") else "that pyscene knows"
+    return f"{path}: holds no dataset {wanted}. {_found(files)}\n{_WHAT_WORKS}"
 
 
 def _found(files: list[File]) -> str:
