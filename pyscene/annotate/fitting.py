@@ -95,7 +95,7 @@ def work() -> None:
             model.save(order["target"])
             report(model=order["target"])
         if order["task"] == "label":
-            paths, failed = [project.folder / path for path in order["images"]], 0
+            paths, failed = list(map(Path, order["images"])), 0
             report(stage="labelling", done=0, total=len(paths), folder=str(project.predictions))
             outcomes = pyscene.label_files(
                 project.folder, project.predictions, model, only=paths, progress=False
@@ -113,7 +113,7 @@ def work() -> None:
 
 
 def class_ids(model: "pyscene.Model") -> list[int]:
-    """A fit names its classes by their ids, so that a new name or colour needs no new fit."""
+    """A fit names its classes by their ids, so that a new name needs no new fit."""
     return [int(name.removeprefix("class ")) for name in model.classes]
 
 

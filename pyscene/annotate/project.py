@@ -1,6 +1,7 @@
 """The two folders: which images there are, their classes, and where their masks lie."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -134,11 +135,7 @@ class Project:
             raise InputError(f"“{name}” stands for pixels without a class. Choose another name.")
         if name.casefold() in {other.name.casefold() for other in others}:
             raise InputError(f"There is a class “{name}” already.")
-        if color is None:
-            (natural,) = class_colors([name])
-            taken = list(map(from_hex, self.colors))
-            is_natural = natural not in (*taken, BLACK, *palette(1))
-            color = to_hex(natural if is_natural else palette(1, taken)[0])
+        color = _new_color(name, self.colors) if color is None else color
         if not re.fullmatch("#[0-9a-f]{6}", color):
             raise InputError(f"A colour is written like #2f7de1, not {color!r}.")
         if index >= UNLABELLED:
@@ -291,3 +288,10 @@ class Project:
         listing.unlink()
         with suppress(OSError):
             (self.private / "converted").rmdir()
+
+
+def _new_color(name: str, colors: Sequence[str]) -> str:
+    """The class's natural colour, such as blue for the sky, unless that looks like another's."""
+    taken, (natural,) = list(map(from_hex, colors)), class_colors([name])
+    is_clear = all(math.dist(natural, other) > 60 for other in [*taken, BLACK])
+    return to_hex(natural if is_clear else palette(1, taken)[0])

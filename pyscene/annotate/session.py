@@ -1,7 +1,5 @@
 """All that the page can do, as plain calls that any number of threads may make."""
 
-import hashlib
-import itertools
 import os
 import sys
 import threading
@@ -18,10 +16,11 @@ from skimage.segmentation import flood
 from pyscene.annotate import storage
 from pyscene.annotate.annotation import Annotation
 from pyscene.annotate.cache import Cache
-from pyscene.annotate.fitting import Job, class_ids
+from pyscene.annotate.fitting import class_ids
 from pyscene.annotate.live import Live
 from pyscene.annotate.picture import Crop
 from pyscene.annotate.project import Project
+from pyscene.annotate.scheduling import Scheduler
 from pyscene.annotate.steps import Step
 from pyscene.annotate.storage import UNLABELLED, Conflict
 from pyscene.backbones import PretrainedBackbone
@@ -33,7 +32,7 @@ from pyscene.files import StrPath, check_writable
 from pyscene.inference import load
 
 PAINTED, DOUBT_LEVELS = 255, 15
-QUIET_SECONDS, FIT_AFTER_SECONDS = 0.3, 15
+QUIET_SECONDS = 0.3
 MAX_VOTERS = 5
 
 
@@ -72,28 +71,23 @@ class Session:
         background: bool = True,
         **settings: Any,
     ) -> None:
-        self._device, self._settings = choose_device(device), settings
-        self._base = load(model, self._device) if model else None
-        self.project = project = Project(Path(folder), Path(output), self._base)
+        self._device = choose_device(device)
+        base = load(model, self._device) if model else None
+        self.project = project = Project(Path(folder), Path(output), base)
         check_writable(project.private / "lock")
-        backbone = self._base.state.backbone if self._base else None
+        backbone = base.state.backbone if base else None
         if "backbone" in settings or not isinstance(backbone, PretrainedBackbone):
             backbone = PretrainedBackbone.named(str(settings.get("backbone", DEFAULT_BACKBONE)))
-        self._model, self._backbone = model, backbone.identity
-        self._live = Live(project, self._annotation, backbone, self._device, self._base)
+        self._live = Live(project, self._annotation, backbone, self._device, base)
         self._annotations: Cache[tuple[object, Annotation]] = Cache(self._load, 4)
-        self._editing, self._starting = threading.RLock(), threading.RLock()
+        self._editing = threading.RLock()
         self._statuses = {index: self._first_status(index) for index in project.labelled()}
         self._recoloured: set[int] = set()
         self._classes_revision, self._current = 0, 0
         self._asked_at = self._edited_at = time.monotonic()
-        self._job: Job | None = None
-        self._report: Job | None = None
-        self._waiting = ""
-        self._taught: Path | None = None
-        names = itertools.chain(["model"], (f"model-{n}" for n in itertools.count(2)))
-        paths = (project.output / f"{name}.safetensors" for name in names)
-        self._target = next(path for path in paths if not path.exists())
+        order = {"model": model, "device": str(self._device), "settings": settings}
+        identity = backbone.identity, base and base.digest, project.model_ids
+        self._scheduler = Scheduler(project, order, identity)
 
         storage.make_folder(project.private)
         self._exclusive = filelock.FileLock(project.private / "lock", thread_local=False)
@@ -115,12 +109,6 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         """All that changes, of the project as a whole."""
-        job, report = self._job, self._report
-        shown = None
-        if self._waiting and job:
-            shown = {"task": self._waiting, "stage": "fitting"}
-        elif report:
-            shown = {"task": report.task, **report.progress}
         return {
             "classes": [{"name": one.name, "color": one.color} for one in self.project.classes],
             "classes_revision": self._classes_revision,
@@ -128,8 +116,7 @@ class Session:
             "next": self._live.next,
             "epoch": self._live.epoch,
             "recalling": len(self._live.stale.copy() - {self._current}),
-            "fitting": bool(job and job.is_running and job.task == "fit"),
-            "job": shown,
+            **self._scheduler.state(),
         }
 
     def describe(self, index: int) -> dict[str, Any]:
@@ -248,27 +235,11 @@ class Session:
 
     def start(self, task: str) -> None:
         """Begin to "save" a model of all that is labelled, or to "label" the rest with it."""
-        if task not in ("save", "label"):
-            raise InputError(f'A task is "save" or "label", not {task!r}.')
-        if not (self._statuses or self._base):
-            raise InputError("There is nothing to learn from yet. Paint a few strokes first.")
-        if task == "label" and not self._rest():
-            raise InputError("Every image is accepted, so there is none left to label.")
-        with self._starting:
-            job = self._job
-            if job and job.is_running and (job.task, job.model) == ("fit", self._fit_path()):
-                self._waiting = task
-            else:
-                self.stop()
-                self._report = self._start(task)
+        self._scheduler.request(task, self._statuses)
 
     def stop(self) -> None:
         """Stop fitting or labelling. The images that are labelled by now stay so."""
-        with self._starting:
-            if self._job:
-                self._job.stop()
-            if self._waiting:
-                self._waiting, self._report = "", None
+        self._scheduler.stop()
 
     def work(self) -> bool:
         """Do one piece of what is done in the background. False if there is none."""
@@ -288,62 +259,12 @@ class Session:
                 is_quiet = time.monotonic() - self._asked_at >= QUIET_SECONDS
                 if is_quiet and self.work():
                     pause = 0
-                self._tend_fit(is_idle=is_quiet and bool(pause))
+                paused_since = self._edited_at if is_quiet and pause else None
+                if fitted := self._scheduler.tend(self._statuses, paused_since):
+                    self._live.teach(model := load(fitted, self._device), class_ids(model))
             except Exception:  # painting and saving do not depend on this thread
                 log.exception("Work in the background failed.")
                 pause = 30
-
-    def _tend_fit(self, is_idle: bool) -> None:
-        """Start the task that waited for a fit. When idle, take up the last fit or begin one."""
-        with self._starting:
-            if (job := self._job) and job.is_running:
-                return
-            if self._waiting:
-                self._report, self._waiting = self._start(self._waiting), ""
-                return
-        if not is_idle or self._base or not self._statuses:
-            return
-        if job and job.task == "fit" and (error := job.progress.pop("error", None)):
-            log.warning("The fit in the background failed: %s", error)
-        wanted = self._fit_path()
-        last = job.model if job else wanted
-        if last != self._taught and last.exists() and "accepted" in self._statuses.values():
-            self._taught = last
-            self._live.teach(model := load(last, self._device), class_ids(model))
-        # Fits rest for as long as the last one took, to leave a laptop some battery.
-        due = max(self._edited_at + FIT_AFTER_SECONDS, job.started + 2 * job.seconds if job else 0)
-        is_tried = wanted.exists() or (job and job.model == wanted)
-        with self._starting:
-            if time.monotonic() > due and not is_tried and self._job is job:
-                self._start("fit")
-
-    def _start(self, task: str) -> Job:
-        project, path = self.project, self._fit_path()
-        for old in path.parent.glob("*.safetensors"):
-            if old not in (path, self._taught, self._job and self._job.model):
-                old.unlink()
-        rest = [project.images[index].relative_to(project.folder) for index in self._rest()]
-        order = {
-            "folder": project.folder,
-            "output": project.output,
-            "model": self._model,
-            "device": str(self._device),
-            "settings": self._settings,
-            "target": self._target,
-            "images": rest if task == "label" else [],
-        }
-        self._job = Job(task, path, order)
-        return self._job
-
-    def _fit_path(self) -> Path:
-        """Named after all that a fit depends on."""
-        masks = [(self.project.names[i], self.project.stamp(i)) for i in sorted(self._statuses)]
-        base = self._base and (self._base.digest, self.project.model_ids)
-        key = hashlib.sha256(ascii((masks, base, self._backbone, self._settings)).encode())
-        return self.project.private / "fits" / f"{key.hexdigest()[:16]}.safetensors"
-
-    def _rest(self) -> list[int]:
-        return [i for i in range(len(self.project.images)) if self._statuses.get(i) != "accepted"]
 
     def _first_status(self, index: int) -> str:
         with suppress(InputError):  # it is reported when the image is opened

@@ -5,8 +5,7 @@ import time
 import pytest
 
 import pyscene
-from pyscene.annotate import fitting
-from pyscene.annotate import session as sessions
+from pyscene.annotate import fitting, scheduling
 from tests.annotate.painting import BALL, add_classes, edit, ids, scene, scribble
 
 
@@ -34,7 +33,7 @@ def test_a_fit_in_the_background_joins_the_prediction_and_labels_the_rest(
     add_classes(session := start(background=True))
     scribble(session)
     edit(session, "accept", 0)
-    monkeypatch.setattr(sessions, "FIT_AFTER_SECONDS", 0)
+    monkeypatch.setattr(scheduling, "FIT_AFTER_SECONDS", 0)
     wait_for(lambda: session.state()["fitting"])
     assert (session.overlay(1).labels == scene(1)[1]).mean() > 0.97
     wait_for(lambda: time.sleep(0.1) or session.explain(1, 10, 10)["model"])

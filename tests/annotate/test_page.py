@@ -119,6 +119,8 @@ def test_the_tools_and_their_keys(visit, session, masks):
     assert color(tab, "#overlay", (20, 60))[3] == 153
     tab.press("u", "o")
     assert color(tab, "#overlay", (20, 60))[3] < 153
+    tab.press("2", "t")
+    assert color(tab, "#overlay", (20, 60))[3] == 0
     assert (tab.page.is_checked("#doubt"), tab.page.is_checked("#outlines")) == (True, False)
 
 

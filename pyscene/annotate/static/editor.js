@@ -111,7 +111,8 @@ export class Editor extends EventTarget {
     } finally {
       viewer.overlays = {};
       viewer.fit();
-      if (Math.abs(Math.log2(viewer.size[0] / width)) > 0.5) this.dispatchEvent(new Event("resize"));
+      if (Math.abs(Math.log2(viewer.size[0] / width)) > 0.5)
+        this.dispatchEvent(new Event("resize"));
     }
   });
 

@@ -16,6 +16,7 @@ let offline = "";
 let followsJob = isRunning(state.job);
 let classEdits = Promise.resolve();
 
+const tints = new Map();
 const viewer = new Viewer();
 const editor = new Editor(viewer);
 const tools = new Tools(viewer, editor);
@@ -43,42 +44,61 @@ const actions = {
   help: () => $("#help").showModal(),
 };
 
-const nudge = (input, step) => {
-  input.valueAsNumber += step;
-  input.dispatchEvent(new Event("input"));
-};
-const cycle = (step) => selectClass((tools.label + step + state.classes.length) % state.classes.length);
+const digits = [..."123456789"].map((digit) => [digit, () => selectClass(digit - 1)]);
+const zoom = (factor) => () => viewer.zoomBy(factor);
 
 // What the help shows, what it does, and the action of each key.
 const KEYS = [
   ["B", "Brush", { b: actions.brush }],
-  ["1 to 9", "Choose a class", Object.fromEntries([..."123456789"].map((n) => [n, () => selectClass(n - 1)]))],
   ["E", "Eraser", { e: actions.eraser }],
-  [", .", "Previous, next class", { ",": () => cycle(-1), ".": () => cycle(1) }],
-  ["P", "Polygon", { p: actions.polygon }],
-  ["A", "Add a class", { a: () => $("#new-class").focus() }],
-  ["F", "Fill a predicted region", { f: actions.fill }],
-  ["R", "Rename the class", { r: () => $("#classes [aria-current=true] [type=text]")?.ondblclick() }],
-  ["W", "Who voted for a pixel", { w: actions.why }],
   ["[ ]", "Brush size", { "[": () => resize(-1), "]": () => resize(1) }],
-  ["H", "Pan; or hold Space, or scroll", { h: actions.pan, " ": () => (tools.isPanHeld = true) }],
-  ["↑ ↓", "Opacity", { arrowup: () => nudge($("#opacity"), 0.1), arrowdown: () => nudge($("#opacity"), -0.1) }],
-  ["+ −", "Zoom; or pinch, or Ctrl and scroll", { "+": () => viewer.zoomBy(1.4), "=": () => viewer.zoomBy(1.4), "-": () => viewer.zoomBy(1 / 1.4) }],
-  ["O", "Outlines", { o: () => $("#outlines").click() }],
-  ["0", "Fit to the window", { 0: actions.fit }],
-  ["U", "Where it is unsure", { u: () => $("#doubt").click() }],
-  ["Ctrl Z", "Undo", { "ctrl+z": actions.undo, backspace: () => tools.removeCorner() }],
-  ["V", "Hold to see the bare image", { v: () => ($("#overlay").style.opacity = 0) }],
+  ["P", "Polygon", { p: actions.polygon }],
+  ["Backspace", "Take a corner back", { backspace: () => tools.removeCorner() }],
+  ["Esc", "Drop a polygon", { escape: () => tools.cancel() }],
+  ["F", "Fill a predicted region", { f: actions.fill }],
+  ["W", "Who voted for a pixel", { w: actions.why }],
+  ["Ctrl Z", "Undo", { "ctrl+z": actions.undo }],
   ["Ctrl Shift Z", "Redo", { "ctrl+shift+z": actions.redo, "ctrl+y": actions.redo }],
-  ["← →", "Previous, following image", { arrowleft: actions.previous, arrowright: actions.following }],
+  ["1 to 9", "Choose a class", Object.fromEntries(digits)],
+  [", .", "Previous, next class", { ",": () => cycle(-1), ".": () => cycle(1) }],
+  ["A", "Add a class", { a: () => $("#new-class").focus() }],
+  [
+    "R",
+    "Rename the class",
+    { r: () => $("#classes [aria-current=true] [readonly]")?.ondblclick() },
+  ],
+  ["H", "Pan; or hold Space, or scroll", { h: actions.pan, " ": () => (tools.isPanHeld = true) }],
+  ["+ −", "Zoom; or pinch, or Ctrl and scroll", { "+": zoom(1.4), "=": zoom(1.4), "-": zoom(0.7) }],
+  ["0", "Fit to the window", { 0: actions.fit }],
+  ["↑ ↓", "Opacity", { arrowup: () => fade(0.1), arrowdown: () => fade(-0.1) }],
+  ["T", "The class's tint", { t: () => toggleTint(tools.label) }],
+  ["O", "Outlines", { o: () => $("#outlines").click() }],
+  ["U", "Where it is unsure", { u: () => $("#doubt").click() }],
+  ["V", "Hold to see the bare image", { v: () => ($("#overlay").style.opacity = 0) }],
   ["Enter", "Accept, or close a polygon", { enter: actions.accept }],
   ["N", "The most useful image next", { n: actions.next }],
-  ["Esc", "Drop a polygon", { escape: () => tools.cancel() }],
+  ["←", "Previous image", { arrowleft: actions.previous }],
+  ["→", "Following image", { arrowright: actions.following }],
   ["Ctrl S", "Save the model", { "ctrl+s": actions.save }],
-  ["?", "These keys", { "?": actions.help }],
   ["Shift L", "Label the rest", { "shift+l": actions.label }],
 ];
-const bindings = new Map(KEYS.flatMap(([, , keys]) => Object.entries(keys)));
+const bindings = new Map(KEYS.flatMap(([, , keys]) => Object.entries(keys))).set("?", actions.help);
+
+function fade(step) {
+  $("#opacity").valueAsNumber += step;
+}
+
+function cycle(step) {
+  selectClass((tools.label + step + state.classes.length) % state.classes.length);
+}
+
+function isTinted(index) {
+  return tints.get(index) ?? state.classes[index]?.name !== "background";
+}
+
+function toggleTint(index) {
+  tints.set(index, !isTinted(index));
+}
 
 function choose(tool) {
   tools.cancel();
@@ -123,7 +143,12 @@ async function open(index) {
 function changeClass(index, changes) {
   classEdits = classEdits.then(async () => {
     const at = index ?? state.classes.length;
-    const values = { ...state.classes[at], ...changes, index: at, revision: state.classes_revision };
+    const values = {
+      ...state.classes[at],
+      ...changes,
+      index: at,
+      revision: state.classes_revision,
+    };
     await call("set_class", values).catch(report);
     await poll();
     if (index === null) selectClass(at);
@@ -150,7 +175,10 @@ async function explain({ x, y }) {
   const { classes } = state;
   drawVotes(answer, { classes, names: project.images, image: index, look: editor.look, visit });
   $("#why").hidden = false;
-  tools.explained = { point: [x + 0.5, y + 0.5], votes: answer.votes.filter((v) => v.image === index) };
+  tools.explained = {
+    point: [x + 0.5, y + 0.5],
+    votes: answer.votes.filter((v) => v.image === index),
+  };
   draw();
 }
 
@@ -190,6 +218,7 @@ function drawStyle() {
   const style = {
     ...viewer.style,
     colors: state.classes.map(({ color }) => color),
+    tinted: state.classes.map((_, index) => isTinted(index)),
     opacity: $("#opacity").valueAsNumber,
     outlines: $("#outlines").checked,
     doubt: $("#doubt").checked,
@@ -204,7 +233,8 @@ function drawPointer() {
   const { label, isPainted } = point ? viewer.at(point) : {};
   const name = state.classes[label]?.name;
   const what = name ? ` · ${name}, ${isPainted ? "labelled" : "predicted"}` : "";
-  $("#under").textContent = point && viewer.contains(point) ? point.map(Math.floor).join(", ") + what : "";
+  $("#under").textContent =
+    point && viewer.contains(point) ? point.map(Math.floor).join(", ") + what : "";
   $("#zoom").textContent = `${Math.round(100 * viewer.zoom)}%`;
 }
 
@@ -212,11 +242,13 @@ function drawSaving() {
   const { failure, unsaved } = editor;
   const lost = unsaved.length === 1 ? "Your last edit is" : `Your last ${unsaved.length} edits are`;
   const message = failure ? `${lost} NOT saved. ${failure} Trying again…` : offline || problem;
-  const [className, textContent] =
-    failure ? ["failed", "Not saved"]
-    : unsaved.length ? ["saving", "Saving"]
-    : offline ? ["failed", "Offline"]
-    : ["", "Saved"];
+  const [className, textContent] = failure
+    ? ["failed", "Not saved"]
+    : unsaved.length
+      ? ["saving", "Saving"]
+      : offline
+        ? ["failed", "Offline"]
+        : ["", "Saved"];
   Object.assign($("#saved"), { className, textContent });
   $("#alert").hidden = !message;
   if ($("#alert p").textContent !== message) $("#alert p").textContent = message;
@@ -239,17 +271,21 @@ function draw() {
   }
   $("#activity").textContent = state.recalling
     ? `Reading earlier masks: ${count(state.recalling)} to go`
-    : state.fitting && !followsJob ? "Fitting in the background" : "";
+    : state.fitting && !followsJob
+      ? "Fitting in the background"
+      : "";
   for (const tool of TOOLS) $(`[data-action=${tool}]`).ariaPressed = tool === tools.tool;
   $("#size + output").textContent = `${tools.size} px`;
   $("#undo").disabled = !image?.can_undo;
   $("#redo").disabled = !image?.can_redo;
   $("#accept").disabled = !image || !state.classes.length;
-  $("#next").disabled = Object.values(state.statuses).filter((s) => s === "accepted").length === project.images.length;
+  $("#next").disabled =
+    Object.values(state.statuses).filter((s) => s === "accepted").length === project.images.length;
   $("#save").disabled = $("#label").disabled = isRunning(state.job);
   $("#why").hidden ||= !tools.explained;
   list.draw(state.statuses, index, state.next);
-  drawClasses(state.classes, tools.label, { select: selectClass, change: changeClass });
+  const callbacks = { select: selectClass, change: changeClass, isTinted, toggleTint };
+  drawClasses(state.classes, tools.label, callbacks);
   drawJob(followsJob ? state.job : null);
   drawSaving();
   drawStyle();
@@ -261,7 +297,9 @@ function draw() {
 function onKey(event) {
   const { target, key } = event;
   const isTyping = target.matches("select, input[type=text]:not([readonly]), #new-class");
-  const isOwnKey = target.matches("button") ? ["Enter", " "].includes(key) : target.type === "range" && key.startsWith("Arrow");
+  const isOwnKey = target.matches("button")
+    ? ["Enter", " "].includes(key)
+    : target.type === "range" && key.startsWith("Arrow");
   if (isTyping || isOwnKey || $("#help").open) return;
   // AltGr, which some keyboards need for brackets, arrives as Ctrl with Alt.
   const control = (event.ctrlKey || event.metaKey) && !event.altKey ? "ctrl+" : "";
@@ -323,7 +361,8 @@ $("#job button").onclick = () => {
 $("#folder").textContent = project.folder;
 $("#saved").title = `Masks are saved in ${project.output}`;
 for (const [keys, meaning] of KEYS) {
-  $("#help dl").append(element("dt", {}, element("kbd", {}, keys)), element("dd", {}, meaning));
+  const term = element("dt", {}, element("kbd", {}, keys));
+  $("#help dl").append(element("div", {}, term, element("dd", {}, meaning)));
 }
 if (!state.classes.length) $("#new-class").focus();
 const asked = location.hash ? Number(location.hash.slice(1)) : -1;

@@ -82,27 +82,28 @@ export class ImageList {
 }
 
 /** Rows are kept, so that a name which is being typed or an open colour picker stays. */
-export function drawClasses(classes, selected, { select, change }) {
+export function drawClasses(classes, selected, { isTinted, ...callbacks }) {
   const list = $("#classes");
   classes.forEach(({ name, color }, index) => {
-    if (index === list.children.length) list.append(classRow(index, select, change));
-    const [swatch, text] = list.children[index].children;
-    if (list.children[index].ariaCurrent !== "true" && index === selected) {
-      list.children[index].scrollIntoView({ block: "nearest" });
-    }
-    list.children[index].ariaCurrent = index === selected;
+    if (index === list.children.length) list.append(classRow(index, callbacks));
+    const row = list.children[index];
+    const [swatch, text, eye] = row.children;
+    if (row.ariaCurrent !== "true" && index === selected) row.scrollIntoView({ block: "nearest" });
+    row.ariaCurrent = index === selected;
+    eye.ariaPressed = isTinted(index);
     if (text.readOnly) text.value = name;
     if (swatch.dataset.saved !== color) swatch.value = swatch.dataset.saved = color;
   });
 }
 
-function classRow(index, select, change) {
-  const swatch = element("input", { type: "color", title: "Change the colour" });
-  const text = element("input", { type: "text", readOnly: true, maxLength: 100 });
-  const key = element("kbd", {}, index < 9 ? `${index + 1}` : "");
+function classRow(index, { select, change, toggleTint }) {
+  const row = document.importNode($("#class-row").content.firstElementChild, true);
+  const [swatch, text, eye, key] = row.children;
   let before;
+  key.textContent = index < 9 ? index + 1 : "";
+  row.onclick = ({ target }) => eye.contains(target) || select(index);
+  eye.onclick = () => toggleTint(index);
   swatch.onchange = () => change(index, { color: swatch.value });
-  text.title = "Double-click to rename";
   text.ondblclick = () => {
     if (text.readOnly) before = text.value;
     text.readOnly = false;
@@ -119,7 +120,7 @@ function classRow(index, select, change) {
     if (!text.readOnly && text.value !== before) change(index, { name: text.value });
     text.readOnly = true;
   };
-  return element("li", { onclick: () => select(index) }, swatch, text, key);
+  return row;
 }
 
 export function drawVotes({ votes, model }, { classes, names, image, look, visit }) {

@@ -176,7 +176,8 @@ export class Tools extends EventTarget {
   #drawEdit(context, { label, points, radius }) {
     if (!points) return;
     this.#trace(context, points);
-    context.strokeStyle = context.fillStyle = this.#color(label) + (label === UNLABELLED ? "70" : "e6");
+    context.strokeStyle = context.fillStyle =
+      this.#color(label) + (label === UNLABELLED ? "70" : "e6");
     context.lineWidth = Math.max(2 * radius * this.#viewer.zoom, 1);
     if (radius) context.stroke();
     else context.fill("evenodd");
@@ -210,7 +211,10 @@ export class Tools extends EventTarget {
 
 /** Over a dark line, so that it shows on any image. */
 function outline(context, color, width = 1.5) {
-  for (const [strokeStyle, lineWidth] of [["#000000a0", width + 2], [color, width]]) {
+  for (const [strokeStyle, lineWidth] of [
+    ["#000000a0", width + 2],
+    [color, width],
+  ]) {
     Object.assign(context, { strokeStyle, lineWidth }).stroke();
   }
 }

@@ -37,7 +37,7 @@ export class Viewer extends EventTarget {
   origin = [0, 0];
   pictures = {};
   overlays = {};
-  style = { colors: [], opacity: 0.4, outlines: true, doubt: false, accepted: false };
+  style = { colors: [], tinted: [], opacity: 0.4, outlines: true, doubt: false, accepted: false };
   #stage = $("#stage");
   #isFitted = true;
   #frame = 0;
@@ -182,31 +182,37 @@ export class Viewer extends EventTarget {
 }
 
 function shade(pixels, columns, rows, { labels, doubt, width }, style, thickness) {
+  const { outlines, opacity, accepted, doubt: showsDoubt } = style;
   const table = (alpha) =>
     Int32Array.from({ length: 256 }, (_, label) =>
-      style.colors[label] ? pack(channels(style.colors[label]), alpha) : 0,
+      style.colors[label] ? pack(channels(style.colors[label]), alpha(label)) : 0,
     );
-  const predicted = table(style.doubt ? style.opacity / 2 : style.opacity);
-  const painted = table(style.accepted ? style.opacity : Math.max(style.opacity, 0.9));
-  const outline = table(1);
+  const predicted = table((label) => (opacity * style.tinted[label]) / (showsDoubt ? 2 : 1));
+  const painted = table((label) => (accepted ? opacity * style.tinted[label] : 0.9));
+  const outline = table(() => 1);
+  const shadow = pack([0, 0, 0], 0.55);
   // Stripes, which cannot be taken for a class's colour.
   const stripes = Int32Array.from({ length: 2 * (MOST_DOUBT + 1) }, (_, at) =>
     pack(at % 2 ? [255, 255, 255] : [0, 0, 0], (at >> 1) / (at % 2 ? 22 : 40)),
   );
-  const { outlines, doubt: showsDoubt } = style;
+  const [above, below] = [-thickness, thickness].map((step) => neighbours(rows, step));
+  const [left, right] = [-thickness, thickness].map((step) => neighbours(columns, step));
   for (let y = 0; y < rows.length; y++) {
     if (rows[y] < 0) continue;
-    const row = rows[y] * width;
-    const below = Math.max(rows[Math.min(y + thickness, rows.length - 1)], rows[y]) * width;
+    const [row, up, down] = [rows[y] * width, above[y] * width, below[y] * width];
     for (let x = 0, to = y * columns.length; x < columns.length; x++, to++) {
       const column = columns[x];
       if (column < 0) continue;
       const label = labels[row + column];
       const level = doubt[row + column];
-      const right = Math.max(columns[Math.min(x + thickness, columns.length - 1)], column);
-      const other = labels[row + right] !== label ? labels[row + right] : labels[below + column];
-      if (outlines && other !== label) {
-        // One colour all round an object: that of the later class, as the first is often the ground.
+      const beside = labels[row + right[x]];
+      const other = beside === label ? labels[down + column] : beside;
+      const around =
+        doubt[row + left[x]] | doubt[row + right[x]] | doubt[up + column] | doubt[down + column];
+      if (!accepted && (level === PAINTED || around === PAINTED)) {
+        pixels[to] = level === PAINTED ? painted[label] : shadow; // it shows on its own class's tint
+      } else if (outlines && other !== label) {
+        // One colour all round an object: the later class's, since the first is often the ground.
         const isGap = label === UNLABELLED || other === UNLABELLED;
         pixels[to] = outline[isGap ? Math.min(label, other) : Math.max(label, other)];
       } else if (level === PAINTED) {
@@ -218,4 +224,9 @@ function shade(pixels, columns, rows, { labels, doubt, width }, style, thickness
       }
     }
   }
+}
+
+/** The index so many places on, or an index's own at the rim of the image. */
+function neighbours(indices, step) {
+  return indices.map((own, at) => (indices[at + step] >= 0 ? indices[at + step] : own));
 }
