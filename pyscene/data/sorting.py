@@ -94,10 +94,11 @@ def _by_content(files: list[File]) -> tuple[list[File], list[File]]:
     names = {file: name.lower() for name, file in named(files)}
     stems = set(names.values())
     jpegs = {name for file, name in names.items() if file.name.endswith((".jpg", ".jpeg"))}
-    masks = set()
+    masks, starts = set(), Counter(re.sub(r"[ _.-][a-z]+$", "", name) for name in names.values())
     for file, name in names.items():
         bare, is_png = without_ending(name), file.name.endswith(".png")
-        if (bare != name and (is_png or bare in stems)) or (is_png and name in jpegs):
+        has_partner = bare in stems or starts[bare] > 1
+        if (bare != name and (is_png or has_partner)) or (is_png and name in jpegs):
             masks.add(file)
     rest = [file for file in files if file not in masks]
     fits = match(named(rest), named([file for file in files if file in masks]))

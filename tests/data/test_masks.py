@@ -603,3 +603,10 @@ def test_white_is_the_foreground_in_a_palette_of_black_and_white(tmp_path, color
     ids = bands(colors.index(BLACK), colors.index(WHITE))
     data = open_dataset(with_masks(tmp_path, paletted(ids, colors), suffix="gif"))
     assert band_names(data, count=2) == ["background", "foreground"]
+
+
+def test_white_needs_a_name_where_a_table_has_several_objects(tmp_path):
+    with_masks(tmp_path, bands(0, 255), table="background\ncrack\nspall")
+    with pytest.raises(InputError, match="which class is white"):
+        open_dataset(tmp_path)
+    assert band_names(open_dataset(tmp_path, unlabelled=255), count=2) == ["background", ""]

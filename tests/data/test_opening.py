@@ -278,9 +278,14 @@ def test_bad_pairs(pairs, classes, message):
 
 
 def test_masks_that_count_from_one_are_not_taken_for_a_stacks_pages(tmp_path):
-    write(tmp_path, {f"masks/a/000{page}.png": bands(0, 1) for page in (1, 2)})
-    Image.fromarray(photo(0)).save(
-        tmp_path / "a.tif", append_images=[Image.fromarray(photo(1))], save_all=True
+    write(
+        tmp_path,
+        {"images/b.jpg": None} | {f"masks/a/000{page}.png": bands(0, 1) for page in (1, 2)},
     )
-    with pytest.raises(InputError, match="has no image"):
+    Image.fromarray(photo(0)).save(
+        tmp_path / "images/a.tif", append_images=[Image.fromarray(photo(1))], save_all=True
+    )
+    with pytest.raises(InputError, match=r"0001\.png"):
         open_dataset(tmp_path)
+    (tmp_path / "masks/a/0002.png").rename(tmp_path / "masks/a/0000.png")
+    assert open_dataset(tmp_path).names == ("a/0000", "a/0001")

@@ -196,3 +196,16 @@ def test_masks_beside_gis_polygons(tmp_path):
     with pytest.raises(InputError, match="--layout folders or --layout gis"):
         open_dataset(tmp_path)
     assert open_dataset(tmp_path, layout="gis").classes == ("background", "roof")
+
+
+def test_a_tiff_of_small_cells_is_a_mask_by_its_name(tmp_path):
+    cells = np.kron(np.arange(96).reshape(8, 12), np.ones((3, 3))).astype(np.uint16)
+    write(tmp_path, {"a_img.tif": None, "a_masks.tif": cells})
+    assert open_dataset(tmp_path, instances=True).names == ("a_img",)
+
+
+def test_each_site_may_have_its_own_suffix(tmp_path):
+    for site, suffix in ("north", "crack"), ("south", "truth"):
+        mask = f"{site}/masks/a_{suffix}.png"
+        write(tmp_path, {f"{site}/images/a.jpg": None, mask: bands(0, 255)})
+    assert open_dataset(tmp_path).names == ("north/a", "south/a")

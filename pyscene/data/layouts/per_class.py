@@ -39,9 +39,8 @@ def read(source: Source, images: Named, masks: Named) -> Dataset | None:
     )
     if not layers or (_has_strays(list(layers.values())) and not is_chosen):
         return None
-    examples = {tag: file for found in layers.values() for tag, file in found.items()}
     in_doubt = not (is_chosen or has_several)
-    if in_doubt and (source.classes or not _may_be_classes(examples)):
+    if in_doubt and (source.classes or not _may_be_classes(layers)):
         return None
     for clash in attempt_all(_clash, layers.values()):
         if isinstance(clash, InputError):
@@ -52,8 +51,9 @@ def read(source: Source, images: Named, masks: Named) -> Dataset | None:
             source.problems.append(clash)
             break
     if in_doubt and not source.instances:
+        tags = listed(sorted({tag for found in layers.values() for tag in found}))
         source.problems.append(
-            f"{masks[0][1]}: the masks are binary, and filed under {listed(sorted(examples))}. "
+            f"{masks[0][1]}: the masks are binary, and filed under {tags}. "
             "If those are classes, pass --layout per-class; if all show one class, --instances"
         )
     source.refuse_values("a mask for each class")
@@ -98,13 +98,16 @@ def _if_distinct(owned: Owned) -> dict[tuple[str, File], Layers] | None:
     return layers if all(len(layers[key]) == len(owned[key]) for key in owned) else None
 
 
-def _may_be_classes(examples: Layers) -> bool:
-    """Whether masks are filed under different words, and do not tell classes apart by value."""
-    words = {re.sub(r"[\W\d_]", "", without_ending(f"_{tag}").lower()) for tag in examples}
-    if len(words - {""}) < 2:
-        return False
-    tops = attempt_all(lambda file: int(open_mask(file).values.max()), examples.values())
-    return len(set(tops) - {0}) < 2
+def _may_be_classes(layers: dict[tuple[str, File], Layers]) -> bool:
+    """Whether one folder's images have masks filed under different words, but of one value."""
+    examples: dict[tuple[str, ...], Layers] = defaultdict(dict)  # by folder, then by word
+    for (_, image), found in layers.items():
+        for tag, mask in found.items():
+            if word := re.sub(r"[\W\d_]", "", without_ending(f"_{tag}").lower()):
+                examples[image.folders][word] = mask
+    masks = [mask for found in examples.values() if len(found) > 1 for mask in found.values()]
+    tops = attempt_all(lambda file: int(open_mask(file).values.max()), masks)
+    return len(set(tops) - {0}) == 1
 
 
 def _has_strays(layers: list[Layers]) -> bool:

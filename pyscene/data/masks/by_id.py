@@ -129,6 +129,11 @@ def _check_void(stats: MaskStatistics, ids: list[int], table: Table | None, is_v
             f"{advice}if both mean the object, give --classes lines `0 background`, `1 object` "
             "and `255 object`"
         )
+    if ids == [0] and table and len(table.rows) > 2 and is_filler(table.names[0]):
+        raise InputError(
+            f"{white}: holds 0 and 255, and {table.origin} does not say which class is white. "
+            f"{advice}if not, name it, as in --classes {BACKGROUND},{table.names[1]}"
+        )
     if not is_void and not stats.wide_255 and 254 not in ids and not table:
         raise InputError(
             f"{white}: has 8 bits, where 255 is unlabelled, but {stats.ids.first[ids[-1]]} has "
