@@ -14,6 +14,7 @@ from PIL import Image
 
 from pyscene.backbones import ContextNetwork
 from pyscene.data import Color, align_classes, as_dataset
+from pyscene.data.names import plural
 from pyscene.devices import Device, choose_device
 from pyscene.errors import InputError
 from pyscene.files import StrPath
@@ -353,12 +354,13 @@ class Model:
             "Network": f"{network}, {self.weights:,} trained weights",
             "Input": str(self.state.scaling),
             "Scale": str(self._strategy),
-            "Memory": f"{len(memory.names):,} images, {len(memory.codes):,} cells",
+            "Memory": f"{plural(len(memory.names), 'image')}, {plural(len(memory.codes), 'cell')}",
             "Vote": ", ".join(f"{name}={getattr(settings, name):.4g}" for name in VOTE_SETTINGS),
         }
 
     def __repr__(self) -> str:
-        return f"<Model: {len(self.classes)} classes, {len(self.fingerprints)} remembered images>"
+        images = plural(len(self.fingerprints), "remembered image")
+        return f"<Model: {len(self.classes)} classes, {images}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.state, self.device)

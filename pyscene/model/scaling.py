@@ -53,7 +53,7 @@ class BandScaling:
         moved = any(a != b and a in self.names for a, b in zip(names, self.names, strict=False))
         if not is_picture and (count != self.count or moved):
             raise InputError(
-                f"{origin} has {_bands(count, names)}, but the model was fitted on "
+                f"{origin} has {_bands(count, names)}, but the model is for "
                 f"{_bands(self.count, self.names)}."
             )
 
@@ -122,4 +122,4 @@ class BandScaling:
 
 
 def _bands(count: int, names: Sequence[str]) -> str:
-    return plural(count, "band") + f" ({', '.join(names)})" * any(names)
+    return plural(count, "band") + f" ({', '.join(n or '?' for n in names)})" * any(names)

@@ -108,7 +108,7 @@ def test_bands_are_chosen_by_index_or_name_and_other_bands_are_refused(fit, tmp_
     save(tmp_path / "turned.tif", image, names[::-1])
     for wrong, message in [
         (tmp_path / "turned.tif", r"turned.tif has 5 bands \(swir, nir"),
-        (image[..., :4], r"has 4 bands, but the model was fitted on 5 bands \(blue"),
+        (image[..., :4], r"has 4 bands, but the model is for 5 bands \(blue"),
         (image.astype("u1"), "holds uint8, but the model was fitted on uint16"),
     ]:
         with pytest.raises(pyscene.InputError, match=message):

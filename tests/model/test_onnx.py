@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import skimage.data
 import torch
@@ -26,6 +25,9 @@ SIZES = [(256, 256), (340, 256), (255, 192), (133, 301), (1000, 700), (300, 20),
 
 class Runtime:
     def __init__(self, path):
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(path, options)
