@@ -97,7 +97,7 @@ def latency() -> str:
         paint_earlier_images(folder, later, range(1 + OPENED, 1 + OPENED + PAINTED), small)
         with command(folder, "-o", later) as address:
             tab = Tab(browser, address, 1440, 900)
-            tab.page.wait_for_selector("#activity:empty", state="attached", timeout=300_000)
+            tab.page.wait_for_selector("#activity:has-text('Reading')", state="detached")
             rows[f"Stroke to overlay, with {PAINTED} images painted"] = time_strokes(tab, size, 3)
             for _ in range(OPENED):
                 tab.page.wait_for_selector("#images button:not([aria-current=true]) small")
