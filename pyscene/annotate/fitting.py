@@ -18,6 +18,8 @@ from pyscene.errors import InputError
 from pyscene.files import describe
 
 NICENESS = 10
+# Ctrl+C is for the server. In a session of its own, Linux would disregard the process's niceness.
+PROGRAM = f"import signal as s; s.signal(s.SIGINT, s.SIG_IGN); import {__name__} as m; m.work()"
 
 
 class Job:
@@ -32,11 +34,10 @@ class Job:
         self.task, self.model, self.started, self.seconds = task, model, time.monotonic(), 0.0
         self.progress: dict[str, Any] = {"stage": "fitting"}
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import work; work()"],
+            [sys.executable, "-c", PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OMP_WAIT_POLICY": "passive", "PYTHONSAFEPATH": "1"},
-            start_new_session=True,  # Ctrl+C is for the server
         )
         line = json.dumps(order | {"task": task, "fitted": model}, default=os.fspath)
         self._reader = threading.Thread(target=self._follow, args=[line], daemon=True)

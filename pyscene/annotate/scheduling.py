@@ -14,6 +14,8 @@ from pyscene.data.log import log
 from pyscene.errors import InputError
 
 FIT_AFTER_SECONDS = 15
+LEAST_ACCEPTED = 3
+"""A fit on fewer whole masks stays out of the live prediction, which it can make worse."""
 
 
 class Scheduler:
@@ -67,7 +69,7 @@ class Scheduler:
                 self._waiting, self._requested = "", None
 
     def tend(self, statuses: Mapping[int, str], paused_since: float | None) -> Path | None:
-        """Start what is due. In a pause, give each new fit once, if it has seen a whole mask."""
+        """Start what is due. In a pause, give each new fit once, if enough masks are whole."""
         with self._lock:
             if (job := self._job) and job.is_running:
                 return None
@@ -80,7 +82,8 @@ class Scheduler:
                 log.warning("The fit in the background failed: %s", error)
             wanted = self._path(statuses)
             last = job.model if job else wanted
-            if last != self._offered and last.exists() and "accepted" in statuses.values():
+            accepted = list(statuses.values()).count("accepted")
+            if last != self._offered and last.exists() and accepted >= LEAST_ACCEPTED:
                 self._offered = last
                 return last
             # Fits rest for as long as the last one took, to leave a laptop some battery.

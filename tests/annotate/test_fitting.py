@@ -33,6 +33,7 @@ def test_a_fit_in_the_background_joins_the_prediction_and_labels_the_rest(
     add_classes(session := start(background=True))
     scribble(session)
     edit(session, "accept", 0)
+    monkeypatch.setattr(scheduling, "LEAST_ACCEPTED", 1)
     monkeypatch.setattr(scheduling, "FIT_AFTER_SECONDS", 0)
     wait_for(lambda: session.state()["fitting"])
     assert (session.overlay(1).labels == scene(1)[1]).mean() > 0.97
