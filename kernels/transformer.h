@@ -16,7 +16,7 @@ constexpr int kHeadWidth = 64;  // every width is a multiple of it
 
 struct LinearShape {
   int64_t inputs, outputs;
-  bool precise;  // 16-bit codes, even at a vector level that multiplies bytes faster
+  bool precise;  // 16-bit codes in the place of 8-bit ones
 };
 
 struct PackLinear {

@@ -10,6 +10,8 @@
 //   FineCodes, CoarseCodes    small integers, for the search's filter. `dot` adds to each lane of
 //                             Words the dot product of the codes in it. It is exact for codes up to
 //                             kMax and sums up to kMaxDot, and takes a panel with kPanelBias added.
+//   NetworkCodes              the fastest to multiply. If they have kRunWords, `dot` sums each half
+//                             of a word modulo 2¹⁶, and `total` adds the halves.
 #pragma once
 
 #include <algorithm>

@@ -34,7 +34,7 @@ class Linear:
         bias: one for each output.
         smoothing: for each input, a positive factor that is moved from the weights to the
             activations before both are rounded.
-        precise: whether to use 16-bit integers even where 8-bit ones are faster.
+        precise: whether to use 16-bit integers in the place of 8-bit ones.
     """
 
     def __init__(

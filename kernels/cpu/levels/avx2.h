@@ -88,4 +88,23 @@ struct FineCodes {
 // Bytes would multiply no faster here, since their products must be widened by a second multiply.
 using CoarseCodes = FineCodes;
 
+// Unless a run of them is first summed in 16 bits, which takes half the instructions.
+struct NetworkCodes {
+  using Code = int8_t;
+  using Sums = uint16_t __attribute__((vector_size(32)));
+  static constexpr int kMax = INT8_MAX;
+  static constexpr int kPanelBias = 128;
+  static constexpr int kRunWords = 16;
+
+  static Words dot(Words sum, Words panel, Words row) {
+    const auto products = _mm256_maddubs_epi16(__m256i(panel), __m256i(row));
+    asm("vpaddw %1, %0, %0" : "+x"(sum) : "x"(products));
+    return sum;
+  }
+
+  static Words total(Words sum) {
+    return Words(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1)));
+  }
+};
+
 }  // namespace pyscene::avx2

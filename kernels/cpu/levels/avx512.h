@@ -71,4 +71,6 @@ struct FineCodes {
   }
 };
 
+using NetworkCodes = CoarseCodes;
+
 }  // namespace pyscene::avx512

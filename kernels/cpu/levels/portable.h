@@ -100,5 +100,6 @@ struct FineCodes {
 };
 
 using CoarseCodes = FineCodes;
+using NetworkCodes = FineCodes;
 
 }  // namespace pyscene::portable

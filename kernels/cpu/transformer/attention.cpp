@@ -12,21 +12,23 @@ namespace {
 
 using namespace transformer;
 
-using Codes = CoarseCodes;
+using KeyCodes = NetworkCodes;
+using ValueCodes = CoarseCodes;
 
 constexpr int kChunkKeys = 96;
-constexpr int kKeyWords = kHeadWidth / kPerWord<Codes>;
-constexpr int kValueWords = kChunkKeys / kPerWord<Codes>;
+constexpr int kKeyWords = kHeadWidth / kPerWord<KeyCodes>;
+constexpr int kKeyRuns = count_runs<KeyCodes>(kKeyWords);
+constexpr int kValueWords = kChunkKeys / kPerWord<ValueCodes>;
 // The row after the values' own is all ones, and so gives the sum of the weights.
 constexpr int kValueRows = (kHeadWidth / kTileRows + 1) * kTileRows;
 // Weights are never negative, so they use the range of a panel's bias too.
-constexpr int kMaxWeight = Codes::kMax + Codes::kPanelBias;
-constexpr int kMaxValue = std::min(Codes::kMax, INT32_MAX / kChunkKeys / kMaxWeight);
+constexpr int kMaxWeight = ValueCodes::kMax + ValueCodes::kPanelBias;
+constexpr int kMaxValue = std::min(ValueCodes::kMax, INT32_MAX / kChunkKeys / kMaxWeight);
 
 struct Chunk {
-  Words keys[kKeyWords][kChunkKeys / kLanes], first_sums[kChunkKeys / kLanes];
+  Words keys[kKeyWords + kKeyRuns][kChunkKeys / kLanes];
   Floats key_scales[kChunkKeys / kLanes];
-  Codes::Code values[kValueRows][kChunkKeys];
+  ValueCodes::Code values[kValueRows][kChunkKeys];
   float value_scales[kValueRows];
 };
 
@@ -58,30 +60,28 @@ class Head {
 
   template <int Vectors>
   void attend(int64_t first) const {
-    Words queries[kKeyWords][kPanelVectors], weights[kValueWords][kPanelVectors];
+    Words queries[kKeyWords + kKeyRuns][kPanelVectors], weights[kValueWords][kPanelVectors];
     Floats scores[kChunkKeys][Vectors], sums[kValueRows][Vectors] = {};
     Floats scales[Vectors], highest[Vectors];
     for (int v = 0; v < Vectors; ++v) {
       Floats rotated[kHeadWidth];
       const auto query = [x = column(kQueries, first + v)](int64_t i) { return x[i]; };
-      scales[v] = quantise<Codes>(kHeadWidth, query, Codes::kPanelBias, rotated, &queries[0][v],
-                                  kPanelVectors) *
-                  float(M_LOG2E / 8);
+      scales[v] =
+          quantise_panel<KeyCodes>(kHeadWidth, query, rotated, &queries[0][v]) * float(M_LOG2E / 8);
       highest[v] = splat(-kLargest);
     }
 
     for (int64_t start = 0; start < tokens_; start += kChunkKeys) {
       const Chunk& chunk = chunks_[start / kChunkKeys];
       const int keys = std::min<int64_t>(kChunkKeys, tokens_ - start);
-      const int words = ceil_div(keys, kPerWord<Codes>);
+      const int words = ceil_div(keys, kPerWord<ValueCodes>);
 
       // Keys past the last are 0, as the mean key is, so they never raise the highest score of all.
       Floats peak[Vectors], kept[Vectors], added[Vectors];
       std::fill_n(peak, Vectors, splat(-kLargest));
-      for (int key = 0; key < words * kPerWord<Codes>; key += kTileRows)
-        multiply<Codes, Vectors, 1, kChunkKeys>(
-            reinterpret_cast<const Word*>(chunk.keys) + key,
-            reinterpret_cast<const Word*>(chunk.first_sums) + key, queries[0], kKeyWords,
+      for (int key = 0; key < words * kPerWord<ValueCodes>; key += kTileRows)
+        multiply<KeyCodes, Vectors, 1, kChunkKeys, true>(
+            reinterpret_cast<const Word*>(chunk.keys) + key, queries[0], kKeyWords,
             [&](int i, int v, Floats sum) PYSCENE_INLINED {
               scores[key + i][v] = sum *= reinterpret_cast<const float*>(chunk.key_scales)[key + i];
               peak[v] = max(peak[v], sum);
@@ -90,8 +90,8 @@ class Head {
       for (int v = 0; v < Vectors; ++v) {
         const Floats scale = scales[v], top = peak[v], before = highest[v];
         for (int word = 0; word < words; ++word)
-          weights[word][v] = pack_words<Codes>([&](int i) PYSCENE_INLINED {
-            const Floats score = scores[word * kPerWord<Codes> + i][v];
+          weights[word][v] = pack_words<ValueCodes>([&](int i) PYSCENE_INLINED {
+            const Floats score = scores[word * kPerWord<ValueCodes> + i][v];
             return exp2((score - top) * scale, kMaxWeight) + kRounder;
           });
         highest[v] = max(before, top);
@@ -100,8 +100,8 @@ class Head {
       }
 
       for (int row = 0; row < kValueRows; row += kTileRows)
-        multiply<Codes, Vectors, kValueWords, 1>(
-            reinterpret_cast<const Word*>(chunk.values[row]), nullptr, weights[0], words,
+        multiply<ValueCodes, Vectors, kValueWords, 1, false>(
+            reinterpret_cast<const Word*>(chunk.values[row]), weights[0], words,
             [&](int i, int v, Floats sum) PYSCENE_INLINED {
               Floats& total = sums[row + i][v];
               total = fma(sum * chunk.value_scales[row + i], added[v], total * kept[v]);
@@ -147,9 +147,9 @@ class Head {
     constexpr int kVectors = kChunkKeys / kLanes;
     Floats rotated[kHeadWidth], values[kValueRows][kVectors] = {};
     for (int v = 0; v < kVectors; ++v) {
-      chunk.key_scales[v] = quantise<Codes>(kHeadWidth, centred(kKeys, first + v, key_means), 0,
-                                            rotated, &chunk.keys[0][v], kVectors);
-      chunk.first_sums[v] = first_sums<Codes>(&chunk.keys[0][v], kKeyWords, kVectors);
+      chunk.key_scales[v] = quantise<KeyCodes, false>(
+          kHeadWidth, centred(kKeys, first + v, key_means), rotated, &chunk.keys[0][v], kVectors);
+      append_first_sums<KeyCodes>(&chunk.keys[0][v], kKeyWords, kVectors);
       const auto value = centred(kValues, first + v, value_means_);
       for (int i = 0; i < kHeadWidth; ++i) values[i][v] = value(i);
       values[kHeadWidth][v] = -to_floats(present(first + v));
@@ -160,7 +160,7 @@ class Head {
       chunk.value_scales[row] = reduce(peak, max) / kMaxValue;
       const float inverse = 1 / chunk.value_scales[row];
       for (int v = 0; v < kVectors; ++v)
-        Codes::store(chunk.values[row] + v * kLanes, nearest(values[row][v] * inverse));
+        ValueCodes::store(chunk.values[row] + v * kLanes, nearest(values[row][v] * inverse));
     }
   }
 

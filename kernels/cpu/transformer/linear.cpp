@@ -9,19 +9,20 @@ namespace {
 
 using namespace transformer;
 
-// A packed layer is its smoothing, and then each tile: this header, and words×kTileRows codes.
+// A packed layer is its smoothing, and then each tile: this header, and its rows' words
+// interleaved.
 struct TileHeader {
   float scale[kTileRows], bias[kTileRows];
-  Word first_sum[kTileRows];
 };
 
 struct Layout {
-  int64_t words, smoothing_bytes, tile_bytes, tiles;
+  int64_t words, runs, smoothing_bytes, tile_bytes, tiles;
 
   explicit Layout(const LinearShape& shape)
-      : words(shape.inputs / (shape.precise ? kPerWord<FineCodes> : kPerWord<CoarseCodes>)),
+      : words(shape.inputs / (shape.precise ? kPerWord<FineCodes> : kPerWord<NetworkCodes>)),
+        runs(shape.precise ? 1 : count_runs<NetworkCodes>(words)),
         smoothing_bytes(shape.inputs * sizeof(float)),
-        tile_bytes(sizeof(TileHeader) + words * kTileRows * sizeof(Word)),
+        tile_bytes(sizeof(TileHeader) + (words + runs) * kTileRows * sizeof(Word)),
         tiles(ceil_div(shape.outputs, kTileRows)) {}
 
   TileHeader* tile(const void* packed, int64_t index) const {
@@ -31,7 +32,7 @@ struct Layout {
 
 template <typename Body>
 void with_codes(const LinearShape& shape, Body body) {
-  shape.precise ? body(FineCodes{}) : body(CoarseCodes{});
+  shape.precise ? body(FineCodes{}) : body(NetworkCodes{});
 }
 
 // Within 3·10⁻⁴. The polynomial is a minimax fit of −|x|·Φ(−|x|), with roots at 0 and 4.
@@ -89,9 +90,8 @@ class Worker {
     const auto* smoothing = static_cast<const float*>(layer.packed);
     const auto smoothed = [=](int64_t i) PYSCENE_INLINED { return feature(i) * smoothing[i]; };
     with_codes(layer.shape, [&](auto codes) {
-      using Codes = decltype(codes);
-      scales_[vector] = quantise<Codes>(layer.shape.inputs, smoothed, Codes::kPanelBias, rotated_,
-                                        panel_ + vector, kPanelVectors);
+      scales_[vector] =
+          quantise_panel<decltype(codes)>(layer.shape.inputs, smoothed, rotated_, panel_ + vector);
     });
   }
 
@@ -105,8 +105,8 @@ class Worker {
     with_codes(layer.shape, [&](auto codes) {
       for (int64_t row = 0; row < width; row += kTileRows) {
         const TileHeader* tile = layout.tile(layer.packed, row / kTileRows);
-        multiply<decltype(codes), Vectors, 1, kTileRows, true>(
-            reinterpret_cast<const Word*>(tile + 1), tile->first_sum, panel_, layout.words,
+        multiply<decltype(codes), Vectors, 1, kTileRows, true, true>(
+            reinterpret_cast<const Word*>(tile + 1), panel_, layout.words,
             [&](int i, int v, Floats sum) PYSCENE_INLINED {
               if (row + i >= width) return;
               Floats y = fma(sum * scales_[v], splat(tile->scale[i]), splat(tile->bias[i]));
@@ -139,20 +139,19 @@ void pack_linear(const PackLinear& problem, Context& context) {
   std::memset(layout.tile(problem.packed, layout.tiles - 1), 0, layout.tile_bytes);
   share(context, outputs / kLanes, inputs * outputs, [&](Tasks& tasks) {
     const Buffer<Floats> rotated(inputs);
-    const Buffer<Words> words(layout.words);
+    const Buffer<Words> words(layout.words + layout.runs);
     for (int64_t vector; tasks.take(vector);)
       with_codes(problem.shape, [&](auto codes) {
         const Column weights(problem.weight, inputs, vector);
         const auto smoothed = [&](int64_t i) { return weights[i] / problem.smoothing[i]; };
-        const Floats scales = quantise<decltype(codes)>(inputs, smoothed, 0, rotated, words, 1);
-        const Words sums = first_sums<decltype(codes)>(words, layout.words, 1);
+        const Floats scales = quantise<decltype(codes), false>(inputs, smoothed, rotated, words, 1);
+        append_first_sums<decltype(codes)>(words, layout.words, 1);
         for (int lane = 0; lane < kLanes; ++lane) {
           const int64_t row = vector * kLanes + lane, i = row % kTileRows;
           TileHeader* tile = layout.tile(problem.packed, row / kTileRows);
           tile->scale[i] = scales[lane];
           tile->bias[i] = problem.bias[row];
-          tile->first_sum[i] = sums[lane];
-          for (int64_t word = 0; word < layout.words; ++word)
+          for (int64_t word = 0; word < layout.words + layout.runs; ++word)
             reinterpret_cast<Word*>(tile + 1)[word * kTileRows + i] = words[word][lane];
         }
       });

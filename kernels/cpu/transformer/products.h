@@ -18,6 +18,17 @@ using Word = std::remove_reference_t<decltype(Words{}[0])>;
 template <typename Codes>
 constexpr int kPerWord = sizeof(Word) / sizeof(typename Codes::Code);
 
+// 0 for codes that are summed in 32 bits throughout.
+template <typename Codes, typename = void>
+constexpr int kRunWords = 0;
+template <typename Codes>
+constexpr int kRunWords<Codes, std::void_t<typename Codes::Sums>> = Codes::kRunWords;
+
+template <typename Codes>
+constexpr int64_t count_runs(int64_t words) {
+  return kRunWords<Codes> ? words / std::max(1, kRunWords<Codes>) : 1;
+}
+
 // Added to a small float, it leaves the nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
 
@@ -79,12 +90,34 @@ PYSCENE_INLINE void hadamard(Floats (&x)[8]) {
   }
 }
 
+// The value that may get the code 127, if runs are summed in 16 bits.
+//
+// By Cauchy–Schwarz a sum is at most the product of its two sides' lengths, which rounding raises
+// by under 3 each: (197 + 3) · (160 + 3) < 2¹⁵. The panel's bias may wrap a sum around, as the
+// first sum takes it out again. But two neighbouring products saturate, so a row's two codes stay
+// within 128 together.
+template <typename Codes, bool Panel>
+PYSCENE_INLINE Floats peak_for_short_sums(const Floats* x, int64_t width) {
+  static_assert(kRunWords<Codes> <= 16);
+  Floats square{}, pair{};
+  for (const Floats* end = x + width; x < end;) {
+    Floats halves[2] = {};
+    PYSCENE_UNROLL
+    for (int i = 0; i < 2 * kRunWords<Codes>; ++i, x += 2) {
+      halves[i % 2] += fma(x[0], x[0], x[1] * x[1]);
+      if (!Panel) pair = max(pair, abs(x[0]) + abs(x[1]));
+    }
+    square = max(square, max(halves[0], halves[1]));
+  }
+  return max(pair, sqrt(square) * (127.f / (Panel ? 197 : 160)));
+}
+
 // Quantises each lane of feature(0), …, feature(width − 1) with a scale of its own, and returns the
 // scales. Each 64 features are first rotated by a Hadamard matrix. That keeps dot products as they
 // are, and spreads out the few large features that would otherwise leave no levels for the rest.
-template <typename Codes, typename Feature>
-PYSCENE_INLINE Floats quantise(int64_t width, Feature feature, int bias, Floats* rotated,
-                               Words* words, int64_t stride) {
+template <typename Codes, bool Panel, typename Feature>
+PYSCENE_INLINE Floats quantise(int64_t width, Feature feature, Floats* rotated, Words* words,
+                               int64_t stride) {
   Floats peak = splat(0x1p-60f);
   for (int64_t at = 0; at < width; at += 64) {
     Floats x[8];
@@ -110,50 +143,90 @@ PYSCENE_INLINE Floats quantise(int64_t width, Feature feature, int bias, Floats*
       peak = Floats(max(Ints(peak), largest));
     }
   }
+  if constexpr (kRunWords<Codes>)
+    peak = max(peak, peak_for_short_sums<Codes, Panel>(rotated, width));
   const float top = std::min<int>(Codes::kMax, std::sqrt(double(INT32_MAX) / width));
-  const Floats inverse = top / peak, offset = splat(kRounder + bias);
+  const Floats inverse = top / peak, offset = splat(kRounder + Panel * Codes::kPanelBias);
   for (int64_t at = 0; at < width; at += kPerWord<Codes>, words += stride)
     *words = pack_words<Codes>([&](int i) { return fma(rotated[at + i], inverse, offset); });
   return peak / (8 * top);
 }
 
-// For each lane of `words`, what cancels the bias of a panel that it is multiplied with.
-template <typename Codes>
-inline Words first_sums(const Words* words, int64_t count, int64_t stride) {
-  Words sums{};
-  if constexpr (Codes::kPanelBias != 0) {
-    const Words bias = pack_words<Codes>([](int) { return splat(kRounder + Codes::kPanelBias); });
-    for (int64_t word = 0; word < count; ++word)
-      sums = Codes::dot(sums, bias, words[word * stride]);
+// The same for a vector of a panel. If there are runs, each has scales of its own, which follow the
+// words and which `multiply` applies.
+template <typename Codes, typename Feature>
+PYSCENE_INLINE Floats quantise_panel(int64_t width, Feature feature, Floats* rotated,
+                                     Words* words) {
+  if constexpr (constexpr int kRun = kRunWords<Codes> * kPerWord<Codes>; kRun > 0) {
+    Words* scales = words + width / kPerWord<Codes> * kPanelVectors;
+    for (int64_t at = 0; at < width; at += kRun, scales += kPanelVectors)
+      *scales = Words(quantise<Codes, true>(
+          kRun, [&](int64_t i) PYSCENE_INLINED { return feature(at + i); }, rotated,
+          words + at / kPerWord<Codes> * kPanelVectors, kPanelVectors));
+    return splat(1.f);
+  } else {
+    return quantise<Codes, true>(width, feature, rotated, words, kPanelVectors);
   }
-  return -sums;
+}
+
+// Appends to each lane's words, for each run, the sum that cancels a panel's bias.
+template <typename Codes>
+inline void append_first_sums(Words* words, int64_t count, int64_t stride) {
+  const Words bias = pack_words<Codes>([](int) { return splat(kRounder + Codes::kPanelBias); });
+  const int64_t runs = count_runs<Codes>(count), length = count / runs;
+  for (int64_t run = 0; run < runs; ++run) {
+    Words sum{};
+    for (int64_t word = run * length; word < (run + 1) * length; ++word)
+      sum = Codes::dot(sum, bias, words[word * stride]);
+    if constexpr (kRunWords<Codes>)
+      words[(count + run) * stride] = Words(-typename Codes::Sums(sum));
+    else
+      words[count * stride] = -sum;
+  }
 }
 
 // Calls finish(row, vector, dot products) for each row of the tile and vector of the panel, which
-// is words×kPanelVectors. A row's words are WordStride apart, and the rows RowStride.
-template <typename Codes, int Vectors, int RowStride, int WordStride, bool Streamed = false,
-          typename Finish>
-PYSCENE_INLINE void multiply(const Word* tile, const Word* first_sums, const Words* panel,
-                             int64_t words, Finish finish) {
-  Words sums[kTileRows][Vectors];
-  PYSCENE_UNROLL
-  for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
-  for (int v = 0; v < Vectors; ++v) sums[i][v] = first_sums ? splat(first_sums[i]) : Words{};
-
-  PYSCENE_KEEP_LOOP
-  for (; words > 0; --words, tile += WordStride, panel += kPanelVectors) {
-    if (Streamed) __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(tile) + 2048));
+// is words×kPanelVectors. A row's words are WordStride apart, and the rows RowStride. Rows have
+// their first sums if the panel is Biased, and are prefetched if they are Streamed.
+template <typename Codes, int Vectors, int RowStride, int WordStride, bool Biased,
+          bool Streamed = false, typename Finish>
+PYSCENE_INLINE void multiply(const Word* tile, const Words* panel, int64_t words, Finish finish) {
+  const Word* first_sums = tile + words * WordStride;
+  const Words* scales = panel + words * kPanelVectors;
+  Floats totals[kTileRows][Vectors] = {};
+  do {
+    Words sums[kTileRows][Vectors];
     PYSCENE_UNROLL
-    for (int i = 0; i < kTileRows; ++i) {
-      const Words row = splat(load<Word>(tile + i * RowStride));
+    for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      sums[i][v] = Biased ? splat(load<Word>(first_sums + i * RowStride)) : Words{};
+
+    const int64_t length = kRunWords<Codes> ? kRunWords<Codes> : words;
+    PYSCENE_KEEP_LOOP
+    for (int64_t word = 0; word < length; ++word, tile += WordStride, panel += kPanelVectors) {
+      if (Streamed) __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(tile) + 2048));
       PYSCENE_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = Codes::dot(sums[i][v], panel[v], row);
+      for (int i = 0; i < kTileRows; ++i) {
+        const Words row = splat(load<Word>(tile + i * RowStride));
+        PYSCENE_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[i][v] = Codes::dot(sums[i][v], panel[v], row);
+      }
     }
-  }
+
+    PYSCENE_UNROLL
+    for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      if constexpr (kRunWords<Codes>)
+        totals[i][v] = fma(to_floats(Codes::total(sums[i][v])), Floats(scales[v]), totals[i][v]);
+      else
+        totals[i][v] = to_floats(sums[i][v]);
+    }
+    words -= length, first_sums += WordStride, scales += kPanelVectors;
+  } while (words > 0);
 
   PYSCENE_UNROLL
   for (int i = 0; i < kTileRows; ++i) PYSCENE_UNROLL
-  for (int v = 0; v < Vectors; ++v) finish(i, v, to_floats(sums[i][v]));
+  for (int v = 0; v < Vectors; ++v) finish(i, v, totals[i][v]);
 }
 
 template <size_t Size>
