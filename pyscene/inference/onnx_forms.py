@@ -28,6 +28,8 @@ class PlainOperators(TorchFunctionMode):
     """Inside it, these operators run as plain torch ones, which the exporter knows."""
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.interpolate and kwargs["mode"] == "area":
+            return _adaptive_avg_pool2d(args[0], kwargs["size"])
         with self if func in _DECOMPOSITIONS else nullcontext():
             return _DECOMPOSITIONS.get(func, func)(*args, **kwargs or {})
 
