@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.model.resize import cell_step as cell_step
-
 
 @dataclass(frozen=True)
 class TileGrid:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pyscene.data import Dataset
-from pyscene.inference.tiling import cell_step
 from pyscene.model.config import ALL_EXEMPLARS, Settings
+from pyscene.model.resize import cell_step
 
 MAX_IMAGES, MAX_PIXELS = 64, 150_000_000  # that are measured
 MIN_OBJECTS = 3
