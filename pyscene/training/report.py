@@ -19,7 +19,7 @@ def report(model: Model, image: np.ndarray) -> list[str]:
         lines.append(f"  {'mean':{width}}  {sum(scores.values()) / len(scores):6.1%}")
     elif model.settings.network == PRETRAINED:
         lines.append(
-            "No accuracy is estimated: that takes whole masks of four or more images, not all alike."
+            "No accuracy is estimated: that takes whole masks of four or more varied images."
         )
 
     # Tiles cost alike, so a corner of a huge image tells its time.

@@ -236,7 +236,7 @@ class PretrainedTraining(Training):
             self.folds.used, key=lambda fold: not any(self.folds.holds(i, fold) for i in images)
         )
         quarter = [i for i in images if self.folds.holds(i, first)]
-        quarter = quarter if len(self.folds.used) == FOLDS else quarter[: -(-len(images) // FOLDS)]
+        quarter = quarter[:: -(-FOLDS // len(self.folds.used))]  # neighbours in a list are alike
         for (number, image), folds in sorted(predictions.items()):
             sample = self.cache.read(f"image {image}", f"validation.{number}.")
             detail = self.cache.read(f"image {image}", f"detail.{number}.")
