@@ -67,6 +67,7 @@ class Settings:
 
     # The decoder, and what added images change in its result
     decode: bool = False
+    decoder_weight: float = 1.0
     decoder_temperature: float = 1.0
     correction_cells: int = 4096
     correction_ridge: float = 0.05
@@ -91,7 +92,7 @@ class Settings:
 _RANGES: dict[str, tuple[float, float]] = {
     name: limits
     for names, limits in {
-        "rare smoothing spread vote_weight added_weight thinning": (0, 1),
+        "rare smoothing spread vote_weight added_weight decoder_weight thinning": (0, 1),
         "short_side metric_size": (0, 4096),
         "auxiliary unseen_auxiliary": (0, 100_000),
         "exemplars": (1, ALL_EXEMPLARS),

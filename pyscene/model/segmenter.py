@@ -121,6 +121,9 @@ class Segmenter(nn.Module):
             logits = F.pad(logits, (0, 0, 0, 0, 0, fused.shape[1] - trained))
             logits.masked_fill_(self.fusion.unseen, -torch.inf)
         probabilities = logits.div_(self.settings.decoder_temperature).softmax(dim=1)
+        if (weight := self.settings.decoder_weight) < 1:
+            plain = F.interpolate(self.upsample(fused, guide), logits.shape[2:], mode="bilinear")
+            probabilities = probabilities.lerp_(plain, 1 - weight)
         return (
             corrected(probabilities, context[:, decoder.width :], self.settings)
             if self.corrections

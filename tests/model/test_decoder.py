@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import pyscene
+from pyscene.model.decoder import Decoder
 from pyscene.training import trainer
 from pyscene.training.optimizer import Optimizer
 from pyscene.training.pretrained.decoder import segmentation_loss
@@ -114,8 +115,10 @@ def test_a_resumed_decoder_equals_an_unbroken_one(options, tmp_path, monkeypatch
     assert unbroken.settings.decode
 
 
-def test_a_decoder_that_does_harm_is_dropped(options):
-    model = pyscene.fit(wires(4), **options | {"decoder_steps": 1, "decoder_learning_rate": 3})
+def test_a_decoder_that_does_harm_is_dropped(options, monkeypatch):
+    forward = Decoder.forward
+    monkeypatch.setattr(Decoder, "forward", lambda *given: -50 * forward(*given))
+    model = pyscene.fit(wires(4), **options | {"decoder_steps": 1})
     assert not model.settings.decode
     with pytest.raises(pyscene.InputError, match="fitted with a decoder"):
         model.with_settings(decode=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from pyscene.model.bilateral import bilateral_upsample
 from pyscene.model.decoder import Decoder
 from pyscene.model.resize import resize_image
 from pyscene.ops.upsampling import upsample_argmax
+from pyscene.training.cross_validation import POINTS
 from pyscene.training.pretrained.config import PretrainedConfig
 from pyscene.training.pretrained.decoder import DecoderView, train_decoder
 from pyscene.training.pretrained.pseudo_labels import pseudo_labelled
@@ -26,8 +28,12 @@ FIRST, LATER_RATE = 0.55, 0.7
 """The share of the steps before validation, and the learning rate's factor after it."""
 STROKE_SHARE, STROKE_TEMPERATURE = 0.15, 2.5
 """Pseudo-labels are learned in few steps, and are often wrong where the decoder is sure of them."""
-SLACK = 0.02
-"""A decoder is dropped if it scores this much below the cells' own beliefs."""
+WEIGHTS = {0.0: 0.02, 0.5: 0.0, 1.0: 0.01}
+"""The decoder's shares beside the cells' own beliefs, each with the margin that it must win by.
+
+A mixture is the safest on images unlike the training ones.
+"""
+USUAL_TEMPERATURE = 1.5
 MAX_POINTS = 2_000_000
 """Classes×pixels that are kept for calibration."""
 
@@ -62,11 +68,11 @@ def fit_decoder(
         return state, None
     rate = config.decoder_learning_rate
     train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
-    decoded, coarse, temperature = _validate(decoder, validation, state, trainer.device)
-    if confusion_score(decoded) < confusion_score(coarse) - SLACK:
+    confusion, chosen = _validate(decoder, validation, state, trainer.device)
+    if not chosen["decoder_weight"]:
         return state, None
     train_decoder(decoder, views, trainer, "Decoder", round((1 - FIRST) * steps), rate * LATER_RATE)
-    return _with_decoder(state, decoder, temperature), class_ious(decoded)
+    return _with_decoder(state, decoder, **chosen), class_ious(confusion)
 
 
 def fit_decoder_to_strokes(
@@ -80,7 +86,7 @@ def fit_decoder_to_strokes(
     decoder, steps = _new_decoder(state, views), round(STROKE_SHARE * config.decoder_steps)
     views = pseudo_labelled(views, beliefs, decoder.cell, trainer)
     train_decoder(decoder, views, trainer, "Decoder", steps, config.decoder_learning_rate)
-    return _with_decoder(state, decoder, STROKE_TEMPERATURE)
+    return _with_decoder(state, decoder, decoder_temperature=STROKE_TEMPERATURE)
 
 
 def _new_decoder(state: ModelState, views: Sequence[DecoderView]) -> Decoder:
@@ -92,43 +98,47 @@ def _new_decoder(state: ModelState, views: Sequence[DecoderView]) -> Decoder:
     return decoder
 
 
-def _with_decoder(state: ModelState, decoder: Decoder, temperature: float) -> ModelState:
-    settings = dataclasses.replace(state.settings, decode=True, decoder_temperature=temperature)
+def _with_decoder(state: ModelState, decoder: Decoder, **chosen: Any) -> ModelState:
+    settings = dataclasses.replace(state.settings, decode=True, **chosen)
     return dataclasses.replace(state, settings=settings, decoder=decoder.to("cpu", torch.float16))
 
 
 def _validate(
     decoder: Decoder, views: Sequence[DecoderView], state: ModelState, device: torch.device
-) -> tuple[Tensor, Tensor, float]:
-    """The confusion with and without the decoder, and the temperature that calibrates it."""
+) -> tuple[Tensor, dict[str, float]]:
+    """The confusion at the decoder's best weight, and the settings that give and calibrate it."""
     size, settings, samples = len(state.classes), state.settings, []
-    confusions = torch.zeros(2, size, size, device=device)
+    confusions = torch.zeros(len(WEIGHTS), size, size, device=device)
     for view in views:
         pixels, mask, features, belief = (part.to(device) for part in view)
         pixels, belief, known = pixels.permute(2, 0, 1), belief.permute(2, 0, 1).float(), mask >= 0
         with mixed_precision(device):
             logits = decoder(pixels[None], decoder.summarise(features[None]), belief[None])[0]
         logits[state.priors == 0] = -1e4
-        guide = resize_image(pixels, (4 * belief.shape[1], 4 * belief.shape[2]))
-        for confusion, fine in zip(
-            confusions,
-            (logits.softmax(0), bilateral_upsample(belief, guide, settings)),
-            strict=True,
-        ):
-            labels = upsample_argmax(fine.clamp(0, 1), *mask.shape)[0]
-            confusion += (
-                (mask[known].long() * size + labels[known])
-                .bincount(minlength=size**2)
-                .view(size, size)
-            )
+        guide = resize_image(pixels, (POINTS * belief.shape[1], POINTS * belief.shape[2]))
+        plain = bilateral_upsample(belief, guide, settings)
+        plain = F.interpolate(plain[None], logits.shape[1:], mode="bilinear")[0]
+        decoded = (logits / USUAL_TEMPERATURE).softmax(dim=0)
+        for confusion, weight in zip(confusions, WEIGHTS, strict=True):
+            labels = upsample_argmax(plain.lerp(decoded, weight).clamp(0, 1), *mask.shape)[0]
+            pairs = mask[known].long() * size + labels[known]
+            confusion += pairs.bincount(minlength=size**2).view(size, size)
         truth = F.interpolate(
             mask[None, None].float(), logits.shape[1:], mode="nearest-exact"
         ).flatten()
         rows = (truth >= 0).nonzero()[:: -(-len(views) * logits.numel() // MAX_POINTS) | 1, 0]
-        samples.append((logits.flatten(1)[:, rows].T, truth[rows]))
-    logits, truth = map(torch.cat, zip(*samples, strict=True))
-    accuracy = (logits.argmax(dim=1) == truth).float().mean()
-    sharpness = bisect(
-        lambda power: float((logits * power).softmax(dim=1).amax(dim=1).mean() - accuracy), 0.3, 1.2
-    )
-    return confusions[0], confusions[1], round(1 / sharpness, 3)
+        samples.append((logits.flatten(1)[:, rows].T, plain.flatten(1)[:, rows].T, truth[rows]))
+
+    scores = [
+        confusion_score(one) - margin
+        for one, margin in zip(confusions, WEIGHTS.values(), strict=True)
+    ]
+    weight = list(WEIGHTS)[best := scores.index(max(scores))]
+    logits, plain, truth = map(torch.cat, zip(*samples, strict=True))
+
+    def excess(power: float) -> float:
+        confidence, labels = plain.lerp((logits * power).softmax(dim=1), weight).max(dim=1)
+        return float(confidence.mean() - (labels == truth).float().mean())
+
+    temperature = round(1 / bisect(excess, 0.3, 1.2), 3)
+    return confusions[best], {"decoder_weight": weight, "decoder_temperature": temperature}
