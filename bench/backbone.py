@@ -88,7 +88,7 @@ def cold_start(photo: np.ndarray) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         Image.fromarray(photo).save(path := f"{folder}/photo.jpg")
-        command = "-m", "pyscene", "label", path, "--model", MODEL, "--device", "cpu", "--output"
+        command = "-m", "pyscene.cli", "label", path, "-m", MODEL, "--device", "cpu", "-o"
         ours = min(seconds(*command, f"{folder}/{turn}") for turn in range(2))
     least = min(seconds("-c", "import torch") for _ in range(2))
     return (
