@@ -1,5 +1,6 @@
 """ONNX Runtime, which shares no code with us, runs each export."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -114,6 +115,8 @@ def test_bands_and_an_added_class_count(tiny, scale, decoder_steps, tmp_path):
     model = pyscene.fit(
         reflectances(4, 0), classes=LANDSCAPE, bands=[4, 1, 0, 3], device="cpu", **options
     ).with_settings(decode=bool(decoder_steps), spread=0.5, vote_weight=0.5, edges=4)
+    settings = dataclasses.replace(model.settings, decoder_weight=0.7)
+    model = pyscene.Model(dataclasses.replace(model.state, settings=settings), "cpu")
     model.add(reflectances(1, 1, kite=True), [*LANDSCAPE, "Drachen ä"])
     model.export(tmp_path / "model.onnx")
     runtime = Runtime(tmp_path / "model.onnx")
