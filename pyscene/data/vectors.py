@@ -65,7 +65,9 @@ def _with_gdal(
         import pyogrio
         import shapely
     except ImportError as error:
-        raise InputError(f"{file}: reading it needs `pip install 'pyscene[geo]'`") from error
+        raise InputError(
+            f"{file}: reading it needs `pip install 'pyscene-labeling[geo]'`"
+        ) from error
 
     suffix, stem = file.path.suffix.lower(), file.path.with_suffix("")
     parts = {f.path.suffix.lower(): f for f in files if f.path.with_suffix("") == stem}

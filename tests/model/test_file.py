@@ -94,7 +94,7 @@ def test_other_files_are_told_apart(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-patch", "v1-context", "v2-tiled", "v2-pretrained", "v3-pretrained"]
+    "name", ["v1-patch", "v1-context", "v2-tiled", "v2-pretrained", "v3-pretrained", "v4-decoder"]
 )
 def test_files_of_every_format_version_still_give_their_results(name, monkeypatch, tmp_path):
     """Never write these files again: they stand for the ones that users have."""
