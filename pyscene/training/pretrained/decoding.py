@@ -33,6 +33,8 @@ WEIGHTS = {0.0: 0.02, 0.5: 0.0, 1.0: 0.01}
 
 A mixture is the safest on images unlike the training ones.
 """
+PARTIAL_MARGIN = 0.07
+"""More for a decoder that saw under half of the images: the final classifier has seen all."""
 USUAL_TEMPERATURE = 1.5
 MAX_POINTS = 2_000_000
 """Classes×pixels that are kept for calibration."""
@@ -43,10 +45,14 @@ def fit_decoder(
     views: Sequence[DecoderView],
     held: Sequence[Tensor],
     plain: Sequence[bool],
+    share: float,
     config: PretrainedConfig,
     trainer: Trainer,
 ) -> tuple[ModelState, Tensor | None]:
-    """The model with a decoder if one helps, and each class's IoU on the ``held`` cells."""
+    """The model with a decoder if one helps, and each class's IoU on the ``held`` cells.
+
+    The views are of this ``share`` of the training images.
+    """
     decoder = _new_decoder(state, views)
     area = sum(int((view.mask >= 0).sum()) for view, own in zip(views, plain, strict=True) if own)
     steps = config.decoder_steps * min(math.sqrt(area / USUAL_AREA), MOST)
@@ -68,7 +74,7 @@ def fit_decoder(
         return state, None
     rate = config.decoder_learning_rate
     train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
-    confusion, chosen = _validate(decoder, validation, state, trainer.device)
+    confusion, chosen = _validate(decoder, validation, state, share, trainer.device)
     if not chosen["decoder_weight"]:
         return state, None
     train_decoder(decoder, views, trainer, "Decoder", round((1 - FIRST) * steps), rate * LATER_RATE)
@@ -104,7 +110,11 @@ def _with_decoder(state: ModelState, decoder: Decoder, **chosen: Any) -> ModelSt
 
 
 def _validate(
-    decoder: Decoder, views: Sequence[DecoderView], state: ModelState, device: torch.device
+    decoder: Decoder,
+    views: Sequence[DecoderView],
+    state: ModelState,
+    share: float,
+    device: torch.device,
 ) -> tuple[Tensor, dict[str, float]]:
     """The confusion at the decoder's best weight, and the settings that give and calibrate it."""
     size, settings, samples = len(state.classes), state.settings, []
@@ -133,6 +143,7 @@ def _validate(
         confusion_score(one) - margin
         for one, margin in zip(confusions, WEIGHTS.values(), strict=True)
     ]
+    scores[0] += PARTIAL_MARGIN * (share < 0.5)
     weight = list(WEIGHTS)[best := scores.index(max(scores))]
     logits, plain, truth = map(torch.cat, zip(*samples, strict=True))
 

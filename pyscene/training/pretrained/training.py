@@ -260,7 +260,8 @@ class PretrainedTraining(Training):
                 break
         if final:
             return fit_decoder_to_strokes(state, views, beliefs, self.config, trainer), None
-        return fit_decoder(state, views, held, plain, self.config, trainer)
+        share = len(images) / len(state.memory.names)
+        return fit_decoder(state, views, held, plain, share, self.config, trainer)
 
 
 def _validation_sample(view: View, grid: Tensor) -> ValidationSample:
