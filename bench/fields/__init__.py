@@ -1,0 +1,1 @@
+"""Accuracy on six small datasets from different fields."""

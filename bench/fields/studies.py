@@ -1,0 +1,106 @@
+"""What ``fit`` scores with its defaults, from whole masks and from strokes."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import pyscene
+from bench import datasets
+from bench.fields.forest import fit_forest
+from bench.fields.strokes import IMAGES, scribbled
+from bench.machine import device_name
+from pyscene.catalog import BUNDLED
+from pyscene.evaluation import Confusion
+
+FIELDS = ("streets", "roads", "cracks", "membranes", "vessels", "water")
+BINS = 10
+
+
+def splits(name: str, folder: Path, validation: bool) -> tuple[pyscene.Dataset, pyscene.Dataset]:
+    """For ``validation``, two thirds of the training images and the rest."""
+    if name not in FIELDS:
+        return datasets.splits(name, folder, validation=validation)
+    data = pyscene.open_dataset(folder / "fields" / name)
+    train, count = data.split("train"), len(data.split("train"))
+    if validation:
+        return train.subset(range(2 * count // 3)), train.subset(range(2 * count // 3, count))
+    return train, data.split("test")
+
+
+def masks(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    start, cpu = time.perf_counter(), time.process_time()
+    model = pyscene.fit(train, progress=False)
+    found = {
+        "images": len(model.fingerprints),
+        "seconds": round(time.perf_counter() - start),
+        "cpu_seconds": round(time.process_time() - cpu),
+        "hardware": f"{device_name(model.device)}, {torch.get_num_threads()} threads",
+    }
+    model.save(work / f"{name}.safetensors")
+    found |= score(test, {"ours": model, "cells": model.with_settings(decode=False)})
+    if name in FIELDS:
+        found["forest"] = _score_peer(fit_forest([sample[1:] for sample in train]), test)
+    return found
+
+
+def strokes(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    rng, some = (
+        np.random.default_rng(0),
+        train.subset(range(0, len(train), -(-len(train) // IMAGES))),
+    )
+    pairs = [(image, scribbled(labels, rng)) for _, image, labels in some]
+    model = pyscene.fit(pairs, classes=train.classes, progress=False)
+    found = score(test, {"ours": model, "cells": model.with_settings(decode=False)})
+    return found | {"forest": _score_peer(fit_forest(pairs), test)}
+
+
+def familiar(
+    name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path
+) -> dict[str, Any]:
+    """The share of test images that each bundled model takes for its own kind."""
+    found = {
+        model: [pyscene.label(sample.image, model).familiar for sample in test] for model in BUNDLED
+    }
+    return {model: round(100 * float(np.mean(flags)), 1) for model, flags in found.items()}
+
+
+def score(test: pyscene.Dataset, models: dict[str, pyscene.Model]) -> dict[str, Any]:
+    """The models share a backbone, which runs once on each image."""
+    confusions = {name: Confusion(test.classes) for name in models}
+    excess = {name: np.zeros(BINS) for name in models}
+    for _, image, truth in test:
+        kept, known = pyscene.Features(image), truth >= 0
+        for name, model in models.items():
+            result = model.label(kept)
+            confusions[name].add(truth, result.labels)
+            confidence, right = result.confidence[known], (result.labels == truth)[known]
+            bins = (confidence * BINS).astype(int).clip(max=BINS - 1)
+            excess[name] += np.bincount(bins, confidence - right, BINS)
+    return {
+        name: _figures(confusion.scores())
+        | {"calibration_error": round(100 * np.abs(excess[name]).sum() / confusion.counts.sum(), 2)}
+        for name, confusion in confusions.items()
+    }
+
+
+def _score_peer(label: Callable[[np.ndarray], np.ndarray], test: pyscene.Dataset) -> dict[str, Any]:
+    confusion = Confusion(test.classes)
+    for _, image, truth in test:
+        confusion.add(truth, label(image))
+    return _figures(confusion.scores())
+
+
+def _figures(scores: pyscene.Scores) -> dict[str, Any]:
+    found = [name for name, one in scores.per_class.items() if (one.iou or 0) > 0.5]
+    figures = {
+        "pixel": scores.pixel_accuracy,
+        "class": scores.class_accuracy,
+        "iou": scores.mean_iou,
+        "boundary_f": scores.boundary_f or 0,
+        "area_error": max((scores.area_error[name] for name in found), key=abs, default=0),
+    }
+    return {name: round(100 * value, 2) for name, value in figures.items()}
