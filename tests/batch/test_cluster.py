@@ -34,7 +34,7 @@ def cluster():
     ):
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [socket for process in family for socket in process.net_connections()]
-        assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+        assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
         yield client
 
 

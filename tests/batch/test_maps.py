@@ -46,7 +46,7 @@ def test_a_map_is_labelled_by_strips_as_it_would_be_whole(
 
     heights = []
     monkeypatch.setattr(rasters.Raster, "read_bands", read)
-    monkeypatch.setattr(rasters, "MAX_PIXELS", 1000)
+    monkeypatch.setattr("pyscene.data.decoding.MAX_PIXELS", 1000)
     path = write_map(tmp_path / "a.tif", MOSAIC, tiled=True, compress="lzw")
     (outcome,) = label(path, tmp_path / "out", fixed_file)
     assert (outcome.error, outcome.output) == (None, tmp_path / "out/a.tif")
