@@ -13,7 +13,7 @@ int64_t packed_bytes(int64_t rows, int64_t width) {
 
 void pack_keys(const PackKeys& problem, Context& context) {
   constexpr int kTaskRows = 1024, kSample = 96;
-  const auto [rows, width] = problem.keys.size;
+  const int64_t rows = problem.keys.size[0], width = problem.keys.size[1];
   const Rows keys(problem.keys);
   const PackedKeys packed(problem.packed, width);
   const Filter<CoarseCodes> filter = packed.filter(width);
