@@ -77,7 +77,7 @@ def fit(
         >>> import pyscene, skimage.data
         >>> image = skimage.data.coins()[:64, :128]
         >>> pyscene.fit([(image, image > 140)], classes=["table", "coin"], preset="paper", epochs=1)
-        <Model: 2 classes, 1 remembered images>
+        <Model: 2 classes, 1 remembered image>
     """
     if preset not in PRESETS:
         raise InputError(f"The presets are {', '.join(PRESETS)}; there is no {preset!r}.")

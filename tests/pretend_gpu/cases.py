@@ -40,7 +40,7 @@ def few_steps(monkeypatch):
     monkeypatch.setattr(trainer, "MIN_STEPS", 2)
     monkeypatch.setattr("pyscene.training.pretrained.decoder.BATCH", 2)
     monkeypatch.setattr("pyscene.training.pretrained.decoder.CROP_CELLS", defaultdict(lambda: 2))
-    monkeypatch.setattr("pyscene.training.pretrained.decoding.SLACK", np.inf)  # keeps the decoder
+    monkeypatch.setattr("pyscene.training.pretrained.decoding.WEIGHTS", {0.5: 0})  # keeps it
 
 
 @contextmanager
