@@ -34,7 +34,7 @@ def tables() -> dict[str, str]:
         ours = found["ours"]
         return {
             "Boundary F-score": f"{ours['boundary_f']:.1f} ({found['cells']['boundary_f']:.1f})",
-            "Worst area error": f"{ours['area_error']:+.0f}%",
+            "Worst area error": f"{round(ours['area_error']):+d}%",
             "Calibration error": f"{ours['calibration_error']:.1f}",
         }
 
