@@ -69,12 +69,11 @@ def tables() -> dict[str, str]:
 def headline() -> str:
     """The README's table."""
     found = dict(published("masks", studies.FIELDS))
-    rows = {"ours": ("pyscene", "**"), "forest": ("scikit-image's random forest", "")}
+    rows = {"ours": "pyscene", "forest": "scikit-image's random forest"}
     return markdown(
         [
-            {"": title}
-            | {name: f"{mark}{one[key]['iou']:.1f}{mark}" for name, one in found.items()}
-            for key, (title, mark) in rows.items()
+            {"": title} | {name: f"{one[key]['iou']:.1f}" for name, one in found.items()}
+            for key, title in rows.items()
         ]
     )
 
