@@ -84,6 +84,12 @@ class Call final : public Context {
   std::vector<Tensor> scratch_;
 };
 
+// Also defines the overload `no_grad`, which skips the derivative that ops/autograd.py registers.
+inline void define_differentiable(torch::stable::detail::StableLibrary& library,
+                                  const std::string& name, const char* signature) {
+  for (const char* overload : {"", ".no_grad"}) library.def((name + overload + signature).c_str());
+}
+
 template <typename T>
 T* output(const Tensor& tensor) {
   return static_cast<T*>(tensor.mutable_data_ptr());

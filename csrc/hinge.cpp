@@ -28,13 +28,15 @@ std::tuple<Tensor, Tensor> pairwise_hinge(const Tensor& embeddings, const Tensor
 
 void implement(torch::stable::detail::StableLibrary& m) {
   m.impl("pairwise_hinge", TORCH_BOX(&pairwise_hinge));
+  m.impl("pairwise_hinge.no_grad", TORCH_BOX(&pairwise_hinge));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(pyscene, m) {
-  m.def(
-      "pairwise_hinge(Tensor embeddings, Tensor labels, float tau, bool mean, bool with_gradient) "
+  define_differentiable(
+      m, "pairwise_hinge",
+      "(Tensor embeddings, Tensor labels, float tau, bool mean, bool with_gradient) "
       "-> (Tensor, Tensor)");
 }
 STABLE_TORCH_LIBRARY_IMPL(pyscene, CPU, m) { implement(m); }

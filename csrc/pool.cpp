@@ -43,16 +43,18 @@ Tensor pyramid_pool_backward(const Tensor& gradient, int64_t height, int64_t wid
 
 void implement(torch::stable::detail::StableLibrary& m) {
   m.impl("pyramid_pool", TORCH_BOX(&pyramid_pool));
+  m.impl("pyramid_pool.no_grad", TORCH_BOX(&pyramid_pool));
   m.impl("pyramid_pool_backward", TORCH_BOX(&pyramid_pool_backward));
+  m.impl("pyramid_pool_backward.no_grad", TORCH_BOX(&pyramid_pool_backward));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(pyscene, m) {
-  m.def("pyramid_pool(Tensor features, int levels) -> Tensor");
-  m.def(
-      "pyramid_pool_backward(Tensor gradient, SymInt height, SymInt width, int levels, "
-      "bool channels_last) -> Tensor");
+  define_differentiable(m, "pyramid_pool", "(Tensor features, int levels) -> Tensor");
+  define_differentiable(
+      m, "pyramid_pool_backward",
+      "(Tensor gradient, SymInt height, SymInt width, int levels, bool channels_last) -> Tensor");
 }
 STABLE_TORCH_LIBRARY_IMPL(pyscene, CPU, m) { implement(m); }
 STABLE_TORCH_LIBRARY_IMPL(pyscene, CUDA, m) { implement(m); }
