@@ -16,6 +16,7 @@ from pyscene.data import count_pages, read_bands, read_pages
 from pyscene.data.images import count_pixels
 from pyscene.data.rasters import check_size, open_raster
 from pyscene.data.tiffs import is_tiff
+from pyscene.data.videos import open_video, pixels_of
 from pyscene.errors import InputError
 from pyscene.export import png, video
 from pyscene.export.coordinates import Coordinates, read_calibration
@@ -60,12 +61,13 @@ def open_tasks(job: Job, config: RunConfig, worker: Worker) -> Iterator[Task]:
                 break
 
     if job.is_video:
-        with video.open_video(job.image) as (source, frames):
+        with open_video(job.image) as (source, frames):
             tasks = (
-                Task(outputs(n), worker, one.width * one.height, partial(video.pixels_of, one))
+                Task(outputs(n), worker, one.width * one.height, partial(pixels_of, one))
                 for n, one in enumerate(frames)
             )
-            yield from counted(tasks, video.expected_frames(source))
+            seconds = (source.container.duration or 0) / 1e6  # some containers keep no count
+            yield from counted(tasks, source.frames or round(seconds * (source.average_rate or 0)))
     elif (count := count_pages(job.image)) == 1:
         read = partial(read_bands, job.image)
         yield Task(outputs(), worker, pixels, read) if pixels else open_tiff_page(None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_PIECE = 1 << 20  # counting widens labels to 8 bytes each
+from pyscene.data.counting import count_labels
 
 
 class ImageStatistics:
@@ -13,12 +13,9 @@ class ImageStatistics:
 
     def add(self, labels: np.ndarray, confidence: np.ndarray) -> None:
         """Pixels without data, whose label is -1, count nowhere."""
-        if labels.min() < 0:
-            labels, confidence = labels[labels >= 0], confidence[labels >= 0]
-        flat = labels.ravel()
-        for start in range(0, len(flat), _PIECE):
-            self._counts += np.bincount(flat[start : start + _PIECE], minlength=len(self._counts))
-        self._confidence += float(confidence.sum(dtype=np.float64))
+        self._counts += count_labels(labels, len(self._counts))
+        rows = confidence.sum(1, where=labels >= 0 if labels.min() < 0 else True)
+        self._confidence += float(rows.sum(dtype=np.float64))
 
     def figures(self) -> dict[str, Any]:
         """As JSON: the mean confidence, and each class that was seen with its count of pixels."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyscene.checksums import append_checksum, file_has_checksum
 from pyscene.data.colors import Color
+from pyscene.data.counting import find_runs
 from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
 from pyscene.export.overwrite import Record
@@ -105,13 +106,12 @@ def _annotations(labels: np.ndarray) -> Iterator[_Json]:
     from pycocotools import mask as rle
 
     regions, size = find_regions(labels, MAX_SHAPES), list(labels.shape)
-    ids = regions.ids.ravel(order="F")
-    edges = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, ids.size]
-    order = np.argsort(ids[edges[:-1]], kind="stable")
-    runs = np.column_stack([edges[:-1], edges[1:]])[order]
-    groups = np.split(runs, np.searchsorted(ids[runs[:, 0]], range(1, len(regions.boxes) + 1)))
+    starts, lengths, ids = find_runs(regions.ids.T.reshape(1, -1))
+    order = np.argsort(ids, kind="stable")
+    runs = np.column_stack([starts, starts + lengths])[order]
+    groups = np.split(runs, np.searchsorted(ids[order], range(1, len(regions.boxes) + 1)))
     for label, box, own in zip(regions.labels, regions.boxes.tolist(), groups[1:], strict=True):
-        counts = np.trim_zeros(np.diff(np.r_[0, own.ravel(), ids.size]), "b")
+        counts = np.trim_zeros(np.diff(np.r_[0, own.ravel(), labels.size]), "b")
         code = rle.frPyObjects({"size": size, "counts": counts}, *size)
         yield {
             "category_id": int(label) + 1,  # tools take 0 to mean none

@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,19 @@ import numpy as np
 from PIL import Image
 
 from pyscene.checksums import CHECKSUM_LENGTH, append_checksum, file_has_checksum
-from pyscene.data.colors import BLACK, Color, class_colors, unpack, voc_color
+from pyscene.data.colors import BLACK, Color, class_colors, pack, voc_color
 from pyscene.data.names import BACKGROUND
 from pyscene.errors import InputError
+from pyscene.export.mask import encode_png, with_palette
 from pyscene.export.overwrite import Record
-from pyscene.export.regions import find_regions
+from pyscene.export.regions import Regions, find_regions
 
 NAME = "cvat.zip"
 LATEST = "cvat-latest.zip"
 """The latest run's images alone, since CVAT refuses a file with images that the task lacks."""
 MAX_IDS = 254  # CVAT reads class and object ids as bytes, where 0 is none and 255 is void
 _SIGNATURE = b"Written by pyscene"  # archivers and CVAT do not carry a zip's comment over
-_OBJECT_COLORS = np.array([voc_color(number) for number in range(256)], np.uint8)
+_OBJECT_COLORS = [voc_color(number) for number in range(256)]
 _KINDS = ("SegmentationClass", "SegmentationObject")
 
 
@@ -33,14 +34,16 @@ def writer(
 ) -> Iterator[Callable[[str, str, str, np.ndarray], None]]:
     """Yield a function of an image's file name, its output name, its source and its labels."""
     table = _label_map(dict(zip(classes, colors, strict=True)))
-    rgb = np.array([*(table[name] for name in classes), BLACK], np.uint8)
+    places = np.array([*map([*table].index, classes), 0], np.uint8)
     background = classes.index(BACKGROUND) if BACKGROUND in classes else None
 
     def write(file_name: str, name: str, source: str, labels: np.ndarray) -> None:
         if name.startswith("#") or name != name.strip() or not name.isprintable():
             raise InputError(f"{file_name}: CVAT's image list cannot hold this name; rename it")
-        objects = _OBJECT_COLORS.take(_object_ids(labels, background), 0)
-        add(name, source, _encode(rgb.take(labels, 0)), _encode(objects))
+        regions = find_regions(labels)
+        by_class = _encode(regions.paint(places[regions.labels]), table.values())
+        by_object = _encode(regions.paint(_object_ids(regions, background)), _OBJECT_COLORS)
+        add(name, source, by_class, by_object)
 
     with _archive(path, table) as add:
         yield write
@@ -68,35 +71,39 @@ def merge(old: Path, new: Path, target: Path, names: Collection[str]) -> None:
     with zipfile.ZipFile(old) as earlier, zipfile.ZipFile(new) as latest:
         former, current = _read_label_map(earlier), _read_label_map(latest)
         table = _label_map(current | former | current)
-        changed = {color: table[name] for name, color in former.items() if color != table[name]}
+        is_same = [*former.items()] == [*table.items()][: len(former)]
         with _archive(target, table) as add:
             for name, source in sources(old).items():
                 if name in names:
                     classes, objects = (earlier.read(f"{kind}/{name}.png") for kind in _KINDS)
-                    add(name, source, _repaint(classes, changed) if changed else classes, objects)
+                    add(
+                        name,
+                        source,
+                        classes if is_same else _repaint(classes, former, table),
+                        objects,
+                    )
             for name, source in sources(new).items():
                 add(name, source, *(latest.read(f"{kind}/{name}.png") for kind in _KINDS))
 
 
-def _object_ids(labels: np.ndarray, background: int | None) -> np.ndarray:
+def _object_ids(regions: Regions, background: int | None) -> np.ndarray:
     """An id for each connected region, since CVAT exports all shapes of one id with one label.
 
     Its polygons have no holes, and it draws higher ids on top. So a region comes after the one
     around it, and enclosed background is an object too. Past the limit, the smallest regions share
     an id for each class.
     """
-    regions = find_regions(labels)
     order = regions.outermost_first()
-    is_enclosed = (regions.boxes != (0, 0, *labels.shape[::-1])).all(1)
+    is_enclosed = (regions.boxes != (0, 0, *regions.shape[::-1])).all(1)
     order = order[((regions.labels != background) | is_enclosed)[order]]
-    numbers = np.zeros(len(regions.boxes) + 1, np.uint8)
+    numbers = np.zeros(len(regions.boxes), np.uint8)
     if (single := len(order)) > MAX_IDS:
         present = np.unique(regions.labels[order])
         single = max(MAX_IDS - len(present), 0)
         rest = order[single:]
-        numbers[rest + 1] = single + 1 + np.unique(regions.labels[rest], return_inverse=True)[1]
-    numbers[order[:single] + 1] = np.arange(1, single + 1)
-    return numbers[regions.ids]
+        numbers[rest] = single + 1 + np.unique(regions.labels[rest], return_inverse=True)[1]
+    numbers[order[:single]] = np.arange(1, single + 1)
+    return numbers
 
 
 def _label_map(colors: dict[str, Color]) -> dict[str, Color]:
@@ -141,14 +148,17 @@ def _archive(path: Path, table: dict[str, Color]) -> Iterator[Callable[..., None
     append_checksum(path)
 
 
-def _encode(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(stream := io.BytesIO(), "PNG", compress_level=3)
-    return stream.getvalue()
+def _encode(ids: np.ndarray, colors: Iterable[Color]) -> bytes:
+    """A palette PNG as in PASCAL VOC. Readers go by its colours or by its ids, so both count."""
+    return encode_png(with_palette(ids, [*colors]))
 
 
-def _repaint(mask: bytes, colors: dict[Color, Color]) -> bytes:
-    before = np.asarray(Image.open(io.BytesIO(mask)))
-    after, packed = before.copy(), before @ np.array([1 << 16, 1 << 8, 1], np.int32)
-    for value in np.unique(packed).tolist():
-        after[packed == value] = colors.get(unpack(value), unpack(value))
-    return _encode(after)
+def _repaint(mask: bytes, former: dict[str, Color], table: dict[str, Color]) -> bytes:
+    pixels = np.asarray(Image.open(io.BytesIO(mask)).convert("RGB"))
+    packed, ids = (
+        pixels @ np.array([1 << 16, 1 << 8, 1], np.int32),
+        np.zeros(pixels.shape[:2], "u1"),
+    )
+    for name, color in former.items():
+        ids[packed == pack(color)] = [*table].index(name)
+    return _encode(ids, table.values())

@@ -1,7 +1,6 @@
 """A labelme file for each image, with a polygon or a mask shape for each connected region."""
 
 import base64
-import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -13,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
+from pyscene.export.mask import encode_png
 from pyscene.export.outlines import border_pixels, corners_of
 from pyscene.export.overwrite import Record
 from pyscene.export.regions import find_regions
@@ -57,7 +57,7 @@ def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, An
     else:
         outlines = [rings[0] for rings in border_pixels(regions)]
     order = regions.outermost_first()
-    depths = np.r_[0, np.argsort(order) + 1].astype(regions.ids.dtype)[regions.ids]
+    depths = regions.paint(np.argsort(order) + 1)
     exact = [corners_of(pixels) for pixels, _ in outlines]
     last = np.array(labels.shape[::-1]) - 1
     # Simplified neighbours leave seams, which would read as background with nothing under them.
@@ -120,5 +120,4 @@ def _is_faithful(
 
 
 def _encode(pixels: np.ndarray) -> str:
-    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG", compress_level=3)
-    return base64.b64encode(png.getvalue()).decode()
+    return base64.b64encode(encode_png(Image.fromarray(pixels))).decode()

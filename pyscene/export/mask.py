@@ -1,6 +1,8 @@
 """Masks as pyscene writes them: PNG files that carry their own class table."""
 
+import io
 import json
+import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -41,10 +43,15 @@ def save_mask(
 ) -> None:
     """Write straight to `path`, with `more` in the metadata."""
     ids = np.asarray(labels).astype(id_type(classes))
-    mask = Image.fromarray(ids)
-    if ids.dtype == np.uint8:
-        mask.putpalette(np.asarray(colors, np.uint8).tobytes().ljust(768, b"\xff"))
-    _save(path, mask, {**class_table(classes, colors), "labels": fingerprint(ids), **more}, 3)
+    mask = with_palette(ids, colors) if ids.dtype == np.uint8 else Image.fromarray(ids)
+    metadata = {**class_table(classes, colors), "labels": fingerprint(ids), **more}
+    path.write_bytes(encode_png(mask, metadata))
+
+
+def with_palette(ids: np.ndarray, colors: Sequence[Color]) -> Image.Image:
+    picture = Image.fromarray(ids)
+    picture.putpalette(np.asarray(colors, np.uint8).tobytes().ljust(768, b"\xff"))
+    return picture
 
 
 def confidence_bytes(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
@@ -53,7 +60,8 @@ def confidence_bytes(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
 
 
 def save_confidence(path: Path, values: np.ndarray, record: dict[str, Any]) -> None:
-    _save(path, Image.fromarray(values), {"labels": fingerprint(values), "record": record}, 1)
+    metadata = {"labels": fingerprint(values), "record": record}
+    path.write_bytes(encode_png(Image.fromarray(values), metadata))
 
 
 def id_type(classes: Sequence[str]) -> np.dtype[Any]:
@@ -64,7 +72,9 @@ def class_table(classes: Sequence[str], colors: Sequence[Color]) -> dict[str, An
     return {"classes": list(classes), "colors": np.asarray(colors, np.uint8).tolist()}
 
 
-def _save(path: Path, picture: Image.Image, metadata: dict[str, Any], level: int) -> None:
+def encode_png(picture: Image.Image, metadata: Any = None) -> bytes:
     info = PngInfo()
-    info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
-    picture.save(path, "PNG", pnginfo=info, compress_level=level)
+    if metadata:
+        info.add_text(METADATA_KEY, json.dumps(metadata), zip=True)
+    picture.save(stream := io.BytesIO(), "PNG", pnginfo=info, compress_type=zlib.Z_RLE)
+    return stream.getvalue()

@@ -13,7 +13,9 @@ QUALITY: dict[str, Any] = {"quality": 92, "subsampling": 0}
 
 
 def save(path: Path, picture: Image.Image, record: Record) -> None:
-    picture.save(path, "JPEG", comment=json.dumps(record), **QUALITY)
+    is_large = min(picture.size) > 2000  # its outlines are wide enough for halved chroma
+    options = QUALITY | {"subsampling": 2 * is_large}
+    picture.save(path, "JPEG", comment=json.dumps(record), **options)
     append_checksum(path)
 
 

@@ -29,6 +29,8 @@ def read(path: Path) -> np.ndarray:
     """H×W labels, with -1 where the image has no data."""
     with PngImageFile(path) as mask:
         ids = np.asarray(mask)
+    if ids.dtype == np.uint8 and ids.max() < 127:  # the usual case needs no copy
+        return ids.view(np.int8)
     labels = ids.astype(np.int16)
     labels[ids == np.iinfo(ids.dtype).max] = -1
     return labels

@@ -3,23 +3,38 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from pyscene.data.counting import find_runs
 from pyscene.errors import InputError
 
 
-class Regions(NamedTuple):
-    """Region `i` has the id `i + 1`, and is of the class `labels[i]`."""
+@dataclass
+class Regions:
+    """Region `i` has the id `i + 1`, and is of the class `labels[i]`. Id 0 is unlabelled."""
 
-    ids: np.ndarray
-    """H×W, with 0 where a pixel is unlabelled."""
+    shape: tuple[int, ...]
     labels: np.ndarray
     boxes: np.ndarray
     """N×4: left, top, right and bottom, of which the last two are exclusive."""
     runs: np.ndarray
     """The start of each run of one id within a row, as an index into the flattened image."""
+    lengths: np.ndarray
+    owners: np.ndarray
+    """Each run's id."""
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return self.paint(np.arange(1, len(self.labels) + 1))
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        """H×W: each region in its value, from 0 up, and 0 where a pixel is unlabelled."""
+        by_id = np.r_[0, values].astype(np.uint8 if values.max(initial=0) < 256 else np.int32)
+        return by_id[self.owners].repeat(self.lengths).reshape(self.shape)
 
     def outermost_first(self) -> np.ndarray:
         """An order in which each region comes before those that lie in its holes."""
@@ -27,15 +42,14 @@ class Regions(NamedTuple):
 
     def measure(self, confidence: np.ndarray, classes: Sequence[str]) -> list[dict[str, Any]]:
         """The records of `measure_objects`."""
-        ids, lengths = self.ids.ravel()[self.runs], np.diff(self.runs, append=self.ids.size)
-        rows, columns = np.divmod(self.runs, self.ids.shape[1])
+        lengths, (rows, columns) = self.lengths, np.divmod(self.runs, self.shape[1])
         sums = [
             lengths,
             lengths * (columns + lengths / 2),
             lengths * (rows + 0.5),
             np.add.reduceat(confidence.ravel(), self.runs),
         ]
-        areas, *totals = (np.bincount(ids, weights)[1:] for weights in sums)
+        areas, *totals = (np.bincount(self.owners, weights)[1:] for weights in sums)
         means = (np.column_stack(totals) / areas[:, None]).tolist()
         figures = self.labels.tolist(), areas.astype(int).tolist(), self.boxes.tolist(), means
         return [
@@ -52,11 +66,8 @@ class Regions(NamedTuple):
 
 def find_regions(labels: np.ndarray, most: float = math.inf) -> Regions:
     """The regions of H×W labels. Where there are over `most`, each class is one region."""
-    begins = np.ones(labels.shape, bool)
-    np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
-    runs = np.flatnonzero(begins)
-    (rows, columns), lengths = np.divmod(runs, labels.shape[1]), np.diff(runs, append=labels.size)
-    values = labels[rows, columns]
+    runs, lengths, values = find_runs(labels)
+    rows, columns = np.divmod(runs, labels.shape[1])
     groups = _connect(runs, values, labels.shape[1])
     if len(present := np.unique(groups[values >= 0])) > most:
         groups, present = values, np.unique(values[values >= 0])
@@ -66,8 +77,7 @@ def find_regions(labels: np.ndarray, most: float = math.inf) -> Regions:
     edges = np.full((4, len(classes)), labels.size)
     for lowest, side in zip(edges, (columns, rows, -columns - lengths, -rows - 1), strict=True):
         np.minimum.at(lowest, owners, side)
-    ids = np.repeat(owners.astype(np.uint8 if len(present) < 256 else np.int32), lengths)
-    return Regions(ids.reshape(labels.shape), classes[1:], np.abs(edges.T[1:]), runs)
+    return Regions(labels.shape, classes[1:], np.abs(edges.T[1:]), runs, lengths, owners)
 
 
 def _connect(runs: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:

@@ -1,75 +1,31 @@
-"""Read a video's frames, and write a video of overlays. Both need PyAV."""
+"""A video of overlays. It needs PyAV."""
 
 import json
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from pyscene.checksums import CHECKSUM_LENGTH, append_checksum, file_has_checksum
 from pyscene.data.colors import Color
-from pyscene.data.rasters import check_size
-from pyscene.errors import InputError
+from pyscene.data.counting import count_labels
+from pyscene.data.videos import VIDEO_SUFFIXES, open_video, pixels_of
 from pyscene.export.overwrite import Record
-from pyscene.visualization.overlay import MAX_LEGEND, MIN_SIDE, PAPER, tint, with_legend
-
-SUFFIXES = frozenset(
-    f".{kind}" for kind in ["mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "wmv"]
+from pyscene.visualization.overlay import (
+    MAX_LEGEND,
+    MIN_SIDE,
+    PAPER,
+    draw_legend,
+    paste_tinted,
+    resize_labels,
 )
+
+SUFFIXES = VIDEO_SUFFIXES
 MAX_SIDE = 1280
 """Of the overlay's picture."""
-_SLACK = 0.5  # seconds by which a whole file may be shorter than its header says
-# Playlists name other files and URLs, whatever their suffix, so only plain containers are opened.
-_CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf"}
-
-
-@contextmanager
-def open_video(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """Yield a file's video stream, and its frames in the order that they are shown."""
-    try:
-        import av
-    except ImportError as error:
-        raise InputError(f"{path}: a video needs PyAV: pip install av") from error
-
-    def frames() -> Iterator[Any]:
-        end = 0.0  # in seconds, of any stream
-        try:
-            for packet in container.demux():
-                if (time := packet.dts if packet.pts is None else packet.pts) is not None:
-                    end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == stream.index:
-                    yield from packet.decode()
-        except av.FFmpegError as error:
-            raise InputError(f"{path}: the video is damaged ({error.strerror})") from error
-        if end < (container.duration or 0) / av.time_base - _SLACK:
-            raise InputError(f"{path}: the video is cut off after {end:.1f} seconds")
-
-    with path.open("rb") as file:
-        try:
-            container: Any = av.open(file, "r", container_options=_CONTAINERS)
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(f"{path}: is not a readable video") from error
-        with container:
-            if (stream := container.streams.best("video")) is None:
-                raise InputError(f"{path}: holds no video")
-            check_size(stream.codec_context.width, stream.codec_context.height, str(path))
-            yield stream, frames()
-
-
-def expected_frames(stream: Any) -> int:
-    """An estimate, where the container keeps no count."""
-    seconds = (stream.container.duration or 0) / 1e6
-    return stream.frames or round(seconds * (stream.average_rate or 0))
-
-
-def pixels_of(frame: Any) -> np.ndarray:
-    """H×W×3 bytes, upright as a player shows them."""
-    turns = round(frame.rotation / 90)
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), turns))
+_BT_601 = 6  # the matrix that FFmpeg converts RGB with; unless told, players assume BT.709 for HD
 
 
 def save_overlay(
@@ -87,23 +43,24 @@ def save_overlay(
         with av.open(file, "w", "mp4") as output:
             output.metadata["comment"] = json.dumps(record)
             rate = source.average_rate or source.guessed_rate or 25
-            stream = output.add_stream("libx264", rate, {"preset": "veryfast", "crf": "21"})
+            stream = output.add_stream("libx264", rate, {"preset": "ultrafast", "crf": "24"})
             encoder = stream.codec_context
-            encoder.pix_fmt, encoder.time_base = "yuv420p", source.time_base
+            encoder.pix_fmt, encoder.colorspace = "yuv420p", _BT_601
+            encoder.time_base = source.time_base
             encoder.thread_count = 1  # so that every run gives one file
             step, time = max(round(1 / (rate * source.time_base)), 1), None
             for number, frame in enumerate(frames):
-                photo, labels = Image.fromarray(pixels_of(frame)), labels_of(number)
+                labels = labels_of(number)
                 if time is None:
-                    zoom = min(max(max(photo.size), MIN_SIDE), MAX_SIDE) / max(photo.size)
-                    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
-                    page = _page_size(size, classes, colors)
-                    (encoder.width, encoder.height), start, time = page, frame.pts or 0, -step
-                counts = np.bincount(labels[::4, ::4].ravel() + 1)
-                picture = Image.new("RGB", page, PAPER)
-                tinted = tint(photo, labels, colors, size)
-                picture.paste(with_legend(tinted, counts[1:] / counts.sum(), classes, colors))
-                shown = av.VideoFrame.from_image(picture)
+                    (width, height), page = _layout(labels.shape, classes, colors)
+                    (encoder.width, encoder.height), start, time = page.size, frame.pts or 0, -step
+                labels = resize_labels(labels, (width, height))
+                paste_tinted(page, pixels_of(frame, (width, height)), labels, colors)
+                if number % max(int(rate) // 4, 1) == 0:  # figures that change faster cannot be read
+                    shares = count_labels(labels, len(classes)) / labels.size
+                    page.paste(PAPER, (0, height, *page.size))
+                    page.paste(draw_legend(width, shares, classes, colors), (0, height))
+                shown = av.VideoFrame.from_image(page)
                 time = (
                     frame.pts - start if (frame.pts or start) - start > time > -1 else time + step
                 )
@@ -122,10 +79,12 @@ def inspect(path: Path) -> Record | None:
         return json.loads(stream.container.metadata["comment"])
 
 
-def _page_size(
-    size: tuple[int, int], classes: Sequence[str], colors: Sequence[Color]
-) -> tuple[int, int]:
-    """With room for the longest legend, and with the even sides that H.264 needs."""
-    shares = np.full(min(len(classes), MAX_LEGEND + 1), 1.0)
-    width, height = with_legend(Image.new("RGB", size), shares, classes, colors).size
-    return width + width % 2, height + height % 2
+def _layout(
+    shape: tuple[int, ...], classes: Sequence[str], colors: Sequence[Color]
+) -> tuple[list[int], Image.Image]:
+    """The picture's size, and a page with room for the longest legend and H.264's even sides."""
+    zoom = min(max(*shape, MIN_SIDE), MAX_SIDE) / max(shape)
+    size = [max(round(side * zoom), 1) for side in shape[::-1]]
+    legend = draw_legend(size[0], np.ones(min(len(classes), MAX_LEGEND + 1)), classes, colors)
+    width, height = (side + side % 2 for side in (legend.width, size[1] + legend.height))
+    return size, Image.new("RGB", (width, height), PAPER)

@@ -37,7 +37,7 @@ def encode(regions: Regions, ids: Sequence[int]) -> bytes:
     Vertices lie a tenth of a pixel inside the outline. So the mask is exact both for tools that
     sample pixel centres and for Ultralytics, which truncates vertices and draws the outline too.
     """
-    size, lines = np.array(regions.ids.shape[::-1]), []
+    size, lines = np.array(regions.shape[::-1]), []
     digits = len(str(size.max())) + 2
     for label, borders in zip(regions.labels, border_pixels(regions), strict=True):
         if ids[label] >= 0:

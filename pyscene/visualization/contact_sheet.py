@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pyscene.data.counting import count_labels
 from pyscene.data.dataset import Dataset
 from pyscene.data.rgb import to_rgb
 from pyscene.data.validation import ValidationReport
@@ -26,7 +27,7 @@ def draw_dataset(data: Dataset, found: ValidationReport) -> Image.Image:
         name, image, labels = data[index]
         photo = Image.fromarray(to_rgb(image, data.entries[index].band_names))
         tiles.append((name, tint(photo, labels, data.colors, tile_size(labels))))
-        shown |= np.bincount(labels.ravel() + 1, minlength=len(shown) + 1)[1:] > 0
+        shown |= count_labels(labels, len(shown)) > 0
     return with_legend(arrange(tiles, COLUMNS), found.shares * shown, data.classes, data.colors)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from pyscene.data import Color, Sample, to_rgb
+from pyscene.data.counting import count_labels
 from pyscene.data.names import printable
 from pyscene.visualization.contact_sheet import arrange, tile_size
 from pyscene.visualization.overlay import resize_labels, tint, with_legend
@@ -47,9 +48,7 @@ def draw_mistakes(
             ("prediction", tint(photo, predicted, colors, photo.size)),
             (f"{1 - accuracy:.1%} wrong", tint(photo, wrong, [WRONG], photo.size)),
         ]
-        pixels += np.bincount(
-            np.r_[truth[truth >= 0], predicted[predicted >= 0]], minlength=len(classes)
-        )
+        pixels += count_labels(np.r_[truth, predicted], len(classes))
     return with_legend(arrange(tiles, columns=4), pixels / pixels.sum(), classes, colors)
 
 

@@ -7,16 +7,18 @@ from importlib.metadata import distribution
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pyscene.data.colors import Color, pack
+from pyscene.data.colors import Color
+from pyscene.data.counting import count_labels
 from pyscene.data.images import ImageLike, band_names, read_bands
 from pyscene.data.names import printable
 from pyscene.data.rgb import to_rgb
 
 PAPER, INK, FAINT_INK = (24, 26, 32), (240, 242, 246), (150, 156, 170)
-TINT, OUTLINE = 0.55, 0.8  # the opacity of a class's colour, and of the line between classes
+TINT, OUTLINE = 0.55, 0.9  # the opacity of a class's colour, and of the line between classes
 MIN_SIDE = 512  # smaller images are enlarged, so that the legend stays readable
 MAX_SIDE = 60_000  # longer ones are reduced, so that a JPEG can hold them and their legend
 MAX_LEGEND = 40  # classes
+_STRIP_PIXELS = 1 << 17  # tinted at once, so that they stay in the cache
 
 
 def draw_overlay(
@@ -30,32 +32,44 @@ def draw_overlay(
 
     `bands` are the names of an array's bands.
     """
-    photo = Image.fromarray(to_rgb(read_bands(image), bands or band_names(image)))
-    zoom = min(-(-MIN_SIDE // max(photo.size)), MAX_SIDE / max(photo.size))
-    width, height = (max(1, round(side * zoom)) for side in photo.size)
-    tinted = tint(photo, labels, colors, (width, height))
-    stride = max(1, round((labels.size / 4e6) ** 0.5))  # shares need no more than a sample
-    counts = np.bincount(labels[::stride, ::stride].ravel().astype(np.intp) + 1)
+    photo = to_rgb(read_bands(image), bands or band_names(image))
+    shares = count_labels(labels, len(classes)) / labels.size
+    zoom = min(-(-MIN_SIDE // max(labels.shape)), MAX_SIDE / max(labels.shape))
+    size = width, height = tuple(max(1, round(side * zoom)) for side in labels.shape[::-1])
+    if zoom != 1:
+        photo, labels = np.asarray(Image.fromarray(photo).resize(size)), resize_labels(labels, size)
     # The short side caps the type, or a long strip's legend would dwarf it.
     em = max(14, round(min(max(width, 0.75 * height) / 48, min(width, height) / 12)))
-    return with_legend(tinted, counts[1:] / counts.sum(), classes, colors, em)
+    page = _page_above(draw_legend(width, shares, classes, colors, em), height)
+    paste_tinted(page, photo, labels, colors)
+    return page
 
 
 def tint(
     photo: Image.Image, labels: np.ndarray, colors: Sequence[Color], size: tuple[int, int]
 ) -> Image.Image:
-    """Colour each region and outline it, at the given size. Unlabelled pixels stay as they are."""
-    if photo.size != size:
-        photo = photo.resize(size, Image.Resampling.BICUBIC)
-        labels = resize_labels(labels, size)
-    words = np.array([*(pack(color) << 8 for color in colors), 0], ">u4")
-    fill = Image.frombytes("RGB", size, words.take(labels).tobytes(), "raw", "RGBX")
-    tinted = Image.blend(photo, fill, TINT)
-    if (unlabelled := labels < 0).any():
-        tinted.paste(photo, mask=Image.fromarray(unlabelled))
-    edges = _edges(labels, width=max(1, round(min(max(size), 4 * min(size)) / 700)))
-    tinted.paste("white", mask=Image.fromarray(edges * np.uint8(255 * OUTLINE)))
-    return tinted
+    """A copy of the photo at this (width, height), drawn as by `paste_tinted`."""
+    page = photo.resize(size)
+    paste_tinted(page, np.asarray(page), resize_labels(labels, size), colors)
+    return page
+
+
+def paste_tinted(
+    page: Image.Image, photo: np.ndarray, labels: np.ndarray, colors: Sequence[Color]
+) -> None:
+    """Draw H×W×3 bytes at the top of a page, with each labelled region coloured and outlined."""
+    line = max(1, round(min(max(labels.shape), 4 * min(labels.shape)) / 700))
+    rgba = [(*color, 255 * TINT) for color in colors] + [(255, 255, 255, 255 * OUTLINE), (0,) * 4]
+    words = np.array(rgba).round().astype(np.uint8).view(np.uint32)[:, 0]
+    left, rows = (page.width - labels.shape[1]) // 2, max(_STRIP_PIXELS // labels.shape[1], line)
+    for top in range(0, len(labels), rows):
+        above = min(top, line)
+        near, own = labels[top - above : top + rows + line], slice(above, above + rows)
+        colored = words.take(near[own], mode="wrap")
+        colored[_edges(near, line)[own]] = words[-2]
+        layer = Image.frombuffer("RGBA", colored.shape[::-1], colored, "raw", "RGBA", 0, 1)
+        page.paste(Image.fromarray(photo[top : top + rows]), (left, top))
+        page.paste(layer, (left, top), layer)
 
 
 def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -64,18 +78,22 @@ def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         (2 * np.arange(new) + 1) * old // (2 * new)
         for new, old in zip(size[::-1], labels.shape, strict=True)
     )
-    return labels[rows][:, columns]
+    return labels.take(rows, 0).take(columns, 1)
 
 
 def with_legend(
-    picture: Image.Image,
-    shares: np.ndarray,
-    classes: Sequence[str],
-    colors: Sequence[Color],
-    em: int = 15,
+    picture: Image.Image, shares: np.ndarray, classes: Sequence[str], colors: Sequence[Color]
 ) -> Image.Image:
-    """Put the picture above rows of colour swatches, names and shares, in type of `em` pixels."""
-    width, face = max(picture.width, 19 * em), font(em)
+    page = _page_above(draw_legend(picture.width, shares, classes, colors), picture.height)
+    page.paste(picture, ((page.width - picture.width) // 2, 0))
+    return page
+
+
+def draw_legend(
+    width: int, shares: np.ndarray, classes: Sequence[str], colors: Sequence[Color], em: int = 15
+) -> Image.Image:
+    """Rows of colour swatches, names and shares, in type of `em` pixels."""
+    width, face = max(width, 19 * em), font(em)
     present = [index for index in np.argsort(-shares, kind="stable") if shares[index] > 0]
     items: list[tuple[Color | None, str, str]] = [
         (colors[i], shorten(classes[i], face, width - 7 * em), _percent(shares[i]))
@@ -85,7 +103,7 @@ def with_legend(
         items.append((None, "", f"and {len(present) - MAX_LEGEND} more"))
 
     margin, line = 0.9 * em, 1.7 * em
-    x, y, places = margin, picture.height + 1.35 * em, []
+    x, y, places = margin, 1.35 * em, []
     for _, name, share in items:
         length = 1.75 * em + face.getlength(name + share)
         if x + length > width - margin and x > margin:
@@ -94,7 +112,6 @@ def with_legend(
         x += length + 1.2 * em
 
     page = Image.new("RGB", (width, round(y + 1.35 * em)), PAPER)
-    page.paste(picture, ((width - picture.width) // 2, 0))
     draw = ImageDraw.Draw(page)
     for (color, name, share), (x, y) in zip(items, places, strict=True):
         if color is not None:
@@ -121,6 +138,12 @@ def shorten(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
         keep -= 1
         shown = f"{text[:keep]}…{text[-keep:]}"
     return shown
+
+
+def _page_above(legend: Image.Image, height: int) -> Image.Image:
+    page = Image.new("RGB", (legend.width, height + legend.height), PAPER)
+    page.paste(legend, (0, height))
+    return page
 
 
 def _percent(share: float) -> str:

@@ -5,6 +5,9 @@ import pytest
 from PIL import Image
 
 from pyscene.data import open_dataset
+from pyscene.data.tree import File
+from pyscene.data.videos import read_frame
+from pyscene.errors import InputError
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import write
 from tests.export.fixed import fixed_model
@@ -26,6 +29,7 @@ def write_video(path, count=12, rotation=0, **options):
         stream = file.add_stream("mpeg4" if path.suffix == ".avi" else "libx264", 5)
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.bit_rate = 64, 48, 10**6
+        encoder.gop_size = 8
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(count):
@@ -85,6 +89,16 @@ def test_frames_come_back_from_labelme_files(tmp_path):
     np.testing.assert_array_equal(data[2].image[..., 0] > 128, lamp(2))
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".mts"])
+def test_frames_are_read_in_any_order(tmp_path, suffix):
+    file = File.at(write_video(tmp_path / f"a{suffix}", 24))
+    for number in [5, 6, 6, 23, 0, 17, 8, *np.random.default_rng(0).permutation(24).tolist()]:
+        np.testing.assert_array_equal(read_frame(file, number)[..., 0] > 128, lamp(number))
+    with pytest.raises(InputError, match="ends before frame 24"):
+        read_frame(file, 24)
+    np.testing.assert_array_equal(read_frame(file, 23)[..., 0] > 128, lamp(23))
+
+
 def test_a_users_video_is_kept(tmp_path):
     mine = write_video(tmp_path / "out/a.overlay.mp4", 1).read_bytes()
     (error,) = errors(label(write_video(tmp_path / "a.mp4"), tmp_path / "out", MODEL, overlay=True))
@@ -92,7 +106,12 @@ def test_a_users_video_is_kept(tmp_path):
 
 
 def test_a_phones_video_is_upright(tmp_path):
-    first, _ = label(write_video(tmp_path / "a.mp4", 2, rotation=-90), tmp_path / "out", MODEL)
+    path = write_video(tmp_path / "a.mp4", 2, rotation=-90)
+    first, _ = label(path, tmp_path / "out", MODEL, overlay=True)
+    with av.open(str(tmp_path / "out/a.overlay.mp4")) as video:
+        shown = next(video.decode(video=0)).to_ndarray(format="rgb24")
+    tinted = 0.45 * 255 + 0.55 * np.array(MODEL.colors[1])
+    assert (shown.shape[1], shown[60, 320]) == (384, pytest.approx(tinted, abs=12))
     np.testing.assert_array_equal(Image.open(first.output), np.rot90(lamp(0), -1))
 
 

@@ -69,12 +69,24 @@ def test_background_in_a_hole_survives_polygons(tmp_path):
     assert ((read == "ball") == labels).mean() > 0.99
 
 
+def test_ids_and_colours_agree_also_after_a_model_with_other_classes(tmp_path):
+    for name, classes in ("a", ["sky", "background", "ball"]), ("b", ["sea", "ball", "sky"]):
+        shutil.rmtree(tmp_path / "photos", ignore_errors=True)
+        label_as(tmp_path, {name: scene()}, classes, format="cvat")
+    with zipfile.ZipFile(tmp_path / "out/cvat.zip") as archive:
+        rows = [row.split(":") for row in archive.read("labelmap.txt").decode().splitlines()[1:]]
+        mask = Image.open(archive.open("SegmentationClass/a.png"))
+        colors = np.array([row[1].split(",") for row in rows], int)
+        np.testing.assert_array_equal(colors[mask], mask.convert("RGB"))
+    names = np.array([row[0] for row in rows])
+    np.testing.assert_array_equal(names[mask], np.array(["sky", "background", "ball"])[scene()])
+
+
 def test_past_254_regions_only_the_smallest_of_a_class_share_an_id(tmp_path):
     labels = np.zeros((60, 60), np.int32)
     labels[:40:2, ::2], labels[:40:4, ::2], labels[50:55, 5:9] = 1, 2, 1
     label_as(tmp_path, {"a": labels}, ["sky", "star", "moon"], format="cvat")
     with zipfile.ZipFile(tmp_path / "out/cvat.zip") as archive:
-        colors = np.asarray(Image.open(archive.open("SegmentationObject/a.png")))
-    ids = colors @ [1 << 16, 1 << 8, 1]
+        ids = np.asarray(Image.open(archive.open("SegmentationObject/a.png"))).astype(int)
     assert (len(np.unique(ids)), ids.all(), (ids == ids[50, 5]).sum()) == (253, True, 20)
     assert len(np.unique(ids * 3 + labels)) == 253

@@ -17,6 +17,19 @@ def test_regions_are_tinted_and_the_legend_shows_those_present():
     assert [(overlay[400:] == color).all(-1).any() for color in COLORS] == [True, False, True]
 
 
+def test_outlines_run_across_strips_and_one_pixel_reaches_the_legend():
+    labels = np.zeros((1400, 1400), int)
+    labels[:, 700:], labels[-1, -1] = 2, 1
+    labels[np.arange(1400) // 93 % 2 == 1, :300] = 2  # borders at the strips' own
+    overlay = np.asarray(draw_overlay(np.zeros((1400, 1400), np.uint8), labels, CLASSES, COLORS))
+    is_white = overlay[:1400].min(2) > 200
+    assert is_white[:, 699:701].all()
+    assert np.flatnonzero(is_white[:, 9]).tolist() == [
+        93 * n + i for n in range(1, 16) for i in (-1, 0)
+    ]
+    assert (overlay[1400:] == BLUE).all(-1).any()
+
+
 @pytest.mark.parametrize("size", [(1, 1), (64, 64), (3, 2000), (2000, 3), (700, 1500)])
 def test_any_size_gets_a_legend_below_the_whole_image(size):
     labels = np.arange(size[0] * size[1]).reshape(size) % 60
