@@ -56,7 +56,7 @@ def save_overlay(
                     (encoder.width, encoder.height), start, time = page.size, frame.pts or 0, -step
                 labels = resize_labels(labels, (width, height))
                 paste_tinted(page, pixels_of(frame, (width, height)), labels, colors)
-                if number % max(int(rate) // 4, 1) == 0:  # figures that change faster cannot be read
+                if number % max(round(float(rate) / 4), 1) == 0:  # figures that change faster cannot be read
                     shares = count_labels(labels, len(classes)) / labels.size
                     page.paste(PAPER, (0, height, *page.size))
                     page.paste(draw_legend(width, shares, classes, colors), (0, height))
