@@ -34,6 +34,8 @@ class Job(NamedTuple):
     """The hash of the image's bytes that `images.csv` lists for this path alone."""
     contested: bool = False
     """Whether `images.csv` gives the name to another image whose outputs hold no source."""
+    backup: str = ""
+    """The folder below the output folder that keeps the results of other bytes at this path."""
 
     @property
     def is_video(self) -> bool:
@@ -42,7 +44,8 @@ class Job(NamedTuple):
     def owns(self, source: str, content: str) -> bool:
         """Whether an output with this source is of this image, whose bytes have the hash `content`.
 
-        A source is `PLACE-CONTENT`. An edited image keeps its place, and a moved one its content.
+        A source is `PLACE-CONTENT`. A moved image keeps its content. One that keeps only its place
+        may have been edited or swapped, so its earlier outputs are backed up.
         """
         if not source:
             return not self.contested

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyscene.batch.backups import back_up
 from pyscene.batch.jobs import OVERLAY, Job, taken
 from pyscene.errors import InputError
 from pyscene.export import checked_json, labelme, overlay, png, tiff, video
@@ -136,6 +137,8 @@ class Outputs:
                 raise kept(path)
         if found and not self.job.owns(found.get("source", ""), self.content):
             raise taken(path, self.job.image)
+        if not found.get("source", "").endswith(self.content) and path.is_file():
+            back_up(path, self.config.output, self.job.backup, self.config.owner)
         return found
 
     def _text_record(self) -> Path:

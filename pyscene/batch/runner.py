@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from rich.console import Console
 
 import pyscene
+from pyscene.batch.backups import back_up_summaries, backup_name
 from pyscene.batch.cluster import connect, on_cluster
 from pyscene.batch.jobs import Entry, Job, Outcome, chosen, plan
 from pyscene.batch.local import on_threads
@@ -91,7 +92,8 @@ def label_files(
     if folder.is_file():
         raise InputError(f"{folder}: is a file; name a folder for the results")
     check_writable(folder / "images.csv")
-    jobs = with_history(jobs, folder / "images.csv")
+    backup = backup_name(folder)
+    jobs = [job._replace(backup=backup) for job in with_history(jobs, folder / "images.csv")]
     display = ProgressDisplay(Console(stderr=True) if progress is True else progress or None)
 
     with ExitStack() as stack:
@@ -116,8 +118,12 @@ def label_files(
 
         def entries() -> Iterator[tuple[Job | None, Entry]]:
             yield from ((None, Entry(outcome)) for outcome in refused)
+            changed = False  # an export's images may have no file of their own to show it
             for job, pages in zip(jobs, work, strict=True):
                 advance(1)
+                changed |= any(e.source and not e.source.endswith(job.earlier) for e in pages)
                 yield from ((job, entry) for entry in pages)
+            if changed or (folder / backup).exists():
+                back_up_summaries(folder, backup, owner)
 
         yield from summarise(config, model.classes, model.colors, entries())

@@ -26,7 +26,7 @@ _PICTURE_KINDS = "jpg jpeg jfif mpo png tif tiff gtif gtiff bmp webp gif ppm pgm
 PICTURE_SUFFIXES = frozenset(f".{kind}" for kind in _PICTURE_KINDS.split())
 # What file managers, editors and pyscene itself leave among users' files.
 _STRAY = re.compile(
-    r"\.[^.].*|__macosx|@eadir|thumbs\.db|pyscene-check\.jpg"
+    r"\.[^.].*|__macosx|@eadir|thumbs\.db|pyscene-check\.jpg|replaced-\d{8}-[\d.]{10}"
     r"|.*\.(overlay\.(jpg|mp4)|confidence\.(png|tif))",
     re.I,
 )

@@ -132,7 +132,7 @@ def test_no_sidecar_overrides_a_new_mask(tmp_path):
     (tmp_path / "out/a.tif").chmod(0o600)
     write_map(tmp_path / "a.tif", photo())
     assert not errors(label("a.tif", "out", NEW))
-    assert list(contents(tmp_path / "out")) == ["a.tif", "classes.csv", "images.csv"]
+    assert [path.name for path in tmp_path.glob("out/a.*")] == ["a.tif"]
     with rasterio.open("out/a.tif") as mask:
         assert (mask.crs, np.unique(mask.read(out_shape=(12, 18))).size) == ("EPSG:32633", 3)
     assert (tmp_path / "out/a.tif").stat().st_mode & 0o777 == 0o600
