@@ -25,6 +25,7 @@ from pyscene.visualization.overlay import (
 SUFFIXES = VIDEO_SUFFIXES
 MAX_SIDE = 1280
 """Of the overlay's picture."""
+_LEGEND_FRAMES = 6  # figures that change with every frame cannot be read
 _BT_601 = 6  # the matrix that FFmpeg converts RGB with; unless told, players assume BT.709 for HD
 
 
@@ -56,7 +57,7 @@ def save_overlay(
                     (encoder.width, encoder.height), start, time = page.size, frame.pts or 0, -step
                 labels = resize_labels(labels, (width, height))
                 paste_tinted(page, pixels_of(frame, (width, height)), labels, colors)
-                if number % max(round(float(rate) / 4), 1) == 0:  # figures that change faster cannot be read
+                if number % _LEGEND_FRAMES == 0:
                     shares = count_labels(labels, len(classes)) / labels.size
                     page.paste(PAPER, (0, height, *page.size))
                     page.paste(draw_legend(width, shares, classes, colors), (0, height))
