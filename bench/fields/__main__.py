@@ -8,11 +8,14 @@ from typing import Any
 
 from bench.datasets import DATASETS
 from bench.fields import studies
+from bench.fields.studies import PUBLISHED
 from bench.report import fill_in, markdown
 
-PUBLISHED = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
-STUDIES = {"masks": studies.masks, "strokes": studies.strokes, "familiar": studies.familiar}
+STUDIES = {
+    study.__name__: study
+    for study in (studies.masks, studies.unet, studies.strokes, studies.familiar)
+}
 
 
 def published(study: str, names: Any) -> Iterator[tuple[str, dict[str, Any]]]:

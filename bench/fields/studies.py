@@ -1,5 +1,6 @@
 """What ``fit`` scores with its defaults, from whole masks and from strokes."""
 
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,10 @@ from pyscene.catalog import BUNDLED
 from pyscene.evaluation import Confusion
 
 FIELDS = ("streets", "roads", "cracks", "membranes", "vessels", "water")
+PUBLISHED = Path(__file__).parent / "results"
 BINS = 10
+UNET_TIME = 5
+"""The U-Net trains for so many times the CPU time of our published fit."""
 
 
 def splits(name: str, folder: Path, validation: bool) -> tuple[pyscene.Dataset, pyscene.Dataset]:
@@ -45,6 +49,15 @@ def masks(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) 
     if name in FIELDS:
         found["forest"] = _score_peer(fit_forest([sample[1:] for sample in train]), test)
     return found
+
+
+def unet(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    from bench.fields.unet import fit_unet  # it needs torchvision
+
+    seconds = UNET_TIME * json.loads((PUBLISHED / f"masks-{name}.json").read_text())["cpu_seconds"]
+    pairs = [sample[1:] for sample in train]
+    label, steps = fit_unet(pairs, len(train.classes), seconds, upright=name == "streets")
+    return {"cpu_seconds": seconds, "steps": steps} | _score_peer(label, test)
 
 
 def strokes(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
