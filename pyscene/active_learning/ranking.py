@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pyscene.active_learning.cache import EncodingCache
 from pyscene.active_learning.design import SHORTLIST, Candidate, pick
-from pyscene.data import fingerprint
+from pyscene.data import known_fingerprint
 from pyscene.data.log import log
 from pyscene.data.tree import list_files, pictures
 from pyscene.devices import Device
@@ -137,5 +137,6 @@ def _encode(segmenter: Segmenter, settings: Settings, image: Any) -> dict[str, T
     tensors = (
         torch.cat(part).to("cpu", torch.float16).contiguous() for part in zip(*parts, strict=True)
     )
-    key = torch.tensor(list(fingerprint(kept.image).encode()), dtype=torch.uint8)
+    known = known_fingerprint(kept.image, segmenter.state.memory.fingerprints)
+    key = torch.tensor(list(known.encode()), dtype=torch.uint8)
     return dict(zip(Encoding._fields, tensors, strict=False)) | {"fingerprint": key}

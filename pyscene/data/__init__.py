@@ -6,6 +6,7 @@ from pyscene.data.images import (
     band_names,
     count_pages,
     fingerprint,
+    known_fingerprint,
     read_bands,
     read_pages,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "band_names",
     "count_pages",
     "fingerprint",
+    "known_fingerprint",
     "match_classes",
     "open_dataset",
     "palette",

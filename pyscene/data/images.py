@@ -6,7 +6,7 @@ import math
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import BinaryIO
@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pyscene.data.decoding import check_page, check_size, decoding, masked, upright
+from pyscene.data.decoding import check_page, check_size, decoding, masked, upright, without_data
 from pyscene.data.rasters import open_raster
 from pyscene.data.tiffs import MAX_BANDS, is_tiff, list_pages, open_tiff
 from pyscene.data.tree import File
@@ -117,6 +117,24 @@ def fingerprint(pixels: np.ndarray) -> str:
     digest = hashlib.sha256(str(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()[:16]
+
+
+def known_fingerprint(image: np.ndarray, known: Container[str]) -> str:
+    """An image's fingerprint, or that of its 8-bit picture if only that is `known`.
+
+    Model files up to format 3 hold those: of the first three bands, shifted down to 8 bits.
+    """
+    if (own := fingerprint(image)) in known or (image.dtype, image.shape[2]) == (np.uint8, 3):
+        return own
+    bands = image[..., :3] if image.shape[2] > 2 else image[..., [0, 0, 0]]
+    values = np.where(without_data(bands)[..., None], 0, np.ma.getdata(bands))
+    pictures: Iterable[np.ndarray] = (values >> bits for bits in (8, 4, 0))
+    if image.dtype == np.uint8:
+        pictures = [np.ma.getdata(bands)]
+    elif image.dtype.kind == "f":
+        pictures = [np.rint(np.nan_to_num(values).clip(0, 1).astype(np.float32) * 255)]
+    keys = (fingerprint(picture.astype(np.uint8)) for picture in pictures)
+    return next((key for key in keys if key in known), own)
 
 
 def is_tiff_file(file: File) -> bool:

@@ -38,6 +38,18 @@ def align_classes(data: Dataset, classes: Sequence[str], colors: Sequence[Color]
     return replace(data, unnamed=frozenset(), undrawn_background=False)
 
 
+def settle_title(data: Dataset, classes: Sequence[str]) -> Dataset:
+    """A model's classes tell whether the first line of a class list is a class or a title."""
+    if not data.title:
+        return data
+    *lines, problem = data.title
+    first, second = (index >= 0 for index in match_classes(lines, classes))
+    if not (first or second):
+        return data
+    others = [other for other in data.problems if other != problem]
+    return replace(data, problems=others if first else [*others, problem], title=None)
+
+
 def _are_alike(unnamed: dict[str, Color | None], classes: Sequence[str]) -> bool:
     """Whether both sides go by bare ids, or both by bare colours, so that either can add more."""
     names = {*unnamed, *classes} - {BACKGROUND}

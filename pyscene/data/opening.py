@@ -14,6 +14,7 @@ from pyscene.data.layouts import folders, gis
 from pyscene.data.layouts.unsupported import advice, unknown_layout
 from pyscene.data.locating import locate
 from pyscene.data.log import log
+from pyscene.data.matching import settle_title
 from pyscene.data.names import BACKGROUND, first_lines, match_classes, plural
 from pyscene.data.recognition import READERS, recognise
 from pyscene.data.source import Source
@@ -77,9 +78,17 @@ def open_dataset(
 
 
 def as_dataset(
-    data: Any, *, classes: Any = None, purpose: Purpose = "train", **options: Any
+    data: Any,
+    *,
+    classes: Any = None,
+    purpose: Purpose = "train",
+    known: Sequence[str] = (),
+    **options: Any,
 ) -> Dataset:
-    """Datasets, paths or (image, labels) pairs as one dataset. Training data is checked whole."""
+    """Datasets, paths or (image, labels) pairs as one dataset. Training data is checked whole.
+
+    `known` are the classes of the model that the data is for.
+    """
     if not are_pairs(data) and not isinstance(data, Dataset):
         data = open_for(purpose, data, classes=classes, **options)
     elif options := {k: v for k, v in options.items() if v is not None and v is not False}:
@@ -88,6 +97,7 @@ def as_dataset(
         data = from_pairs(data, classes)
     elif classes is not None and tuple(classes) != data.classes:
         raise InputError("a dataset has its classes already; give classes= to open_dataset")
+    data = settle_title(data, known)
     if purpose == "train" and len(data):
         found = validate(data)
         _refuse(found.problems)

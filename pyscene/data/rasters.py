@@ -175,15 +175,15 @@ class Raster:
         reduced = (Image.fromarray(self.read(*rows)).reduce(factor) for rows in parts)
         return np.vstack([np.asarray(part) for part in reduced])
 
-    def stretch(self, count: int | None = None) -> Stretch:
-        """What `to_rgb` does to the whole image, or to its first `count` bands."""
+    def stretch(self, as_photo: object = False) -> Stretch:
+        """What `to_rgb` does to the whole image."""
         sample, step = self.read_bands(0, 1), sampling_step(self.shape)
         if sample.dtype != np.uint8 or sample.shape[2] != 3:
             parts = strips(self.shape[0])
             sample = np.ma.vstack(
                 [self.read_bands(a, b)[-a % step :: step, ::step].copy() for a, b in parts]
             )
-        return Stretch.fit(sample[..., :count], () if count else self.band_names)
+        return Stretch.fit(sample, self.band_names, bool(as_photo))
 
     @cached_property
     def _stretch(self) -> Stretch:

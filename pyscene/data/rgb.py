@@ -15,7 +15,7 @@ _COLOR_NAMES = (  # red, green and blue: in words, then as Sentinel-2 and Landsa
 )
 
 
-def to_rgb(pixels: np.ndarray, names: Sequence[str] = ()) -> np.ndarray:
+def to_rgb(pixels: np.ndarray, names: Sequence[str] = (), as_photo: bool = False) -> np.ndarray:
     """Show an image of any bands and type as an 8-bit colour picture.
 
     Bands named red, green and blue are shown as such. Other bands all take part, a third of them
@@ -25,6 +25,7 @@ def to_rgb(pixels: np.ndarray, names: Sequence[str] = ()) -> np.ndarray:
     Args:
         pixels: H×W or H×W×C numbers, which may be a masked array.
         names: The name of each band, if they have any.
+        as_photo: Show only the first band or the first three, and leave a dark image dark.
 
     Returns:
         H×W×3 uint8.
@@ -35,7 +36,7 @@ def to_rgb(pixels: np.ndarray, names: Sequence[str] = ()) -> np.ndarray:
     """
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     step, names = sampling_step(pixels.shape), names if len(names) == pixels.shape[2] else ()
-    return Stretch.fit(pixels[::step, ::step], names).apply(pixels)
+    return Stretch.fit(pixels[::step, ::step], names, as_photo).apply(pixels)
 
 
 def sampling_step(shape: Sequence[int]) -> int:
@@ -57,10 +58,12 @@ class Stretch(NamedTuple):
     gain: np.ndarray
 
     @classmethod
-    def fit(cls, sample: np.ndarray, names: Sequence[str]) -> "Stretch":
+    def fit(cls, sample: np.ndarray, names: Sequence[str], as_photo: bool) -> "Stretch":
         """From h×w×C pixels that are spread evenly over the image."""
         count = sample.shape[2]
         bands = _color_bands(names) or list(range(count))
+        if as_photo and not {"red", "green", "blue"} <= set(names):
+            bands = [0, 1, 2] if count > 2 else [0]
         if len(bands) in (2, 4) and not any(names) and is_opacity(np.ma.getdata(sample)[..., -1]):
             bands.pop()
         if sample.dtype == np.uint8:
@@ -68,7 +71,8 @@ class Stretch(NamedTuple):
         else:
             values = np.ma.masked_invalid(sample[..., bands].astype(float)).reshape(-1, len(bands))
             if len(bands) in (1, 3):  # one range for all, which keeps the colour balance
-                limits = [_photo_range(values, sample.dtype) or _stretched(values)] * len(bands)
+                depth = _photo_range(values, sample.dtype, as_photo)
+                limits = [depth or _stretched(values)] * len(bands)
             else:
                 limits = [_stretched(band[:, None]) for band in values.T]
         low, high = np.array(limits).T
@@ -107,14 +111,16 @@ def _extremes(values: np.ma.MaskedArray) -> tuple[float, float, float]:
     return lows[strays], highs[-1 - count // 50], highs[-1 - strays]
 
 
-def _photo_range(values: np.ma.MaskedArray, dtype: np.dtype) -> tuple[float, float] | None:
+def _photo_range(
+    values: np.ma.MaskedArray, dtype: np.dtype, may_be_dark: bool
+) -> tuple[float, float] | None:
     """The range of the bit depth that the values fill, if they fill one."""
     low, _, high = _extremes(values)
     is_float = dtype.kind in "bf"
     for white in (1, 255, 4095, 65535)[not is_float :]:
         # Resampling leaves floats a little outside their range.
         if -white / 20 * is_float <= low and high <= white * (1 + is_float / 20):
-            if high < white / 3 and (is_float or white > 255):
+            if high < white / 3 and (is_float or white > 255) and not may_be_dark:
                 return None
             half = white / 510 if is_float and white <= 255 else 0  # to round, not truncate
             return (-half, white + half) if half else (0, white + 1)

@@ -8,6 +8,7 @@ from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.limits import check_class_count
 from pyscene.data.pairing import Named, Pair, named, pair, under
 from pyscene.data.tables import Table, find_table
+from pyscene.data.tables.rows import title_problem
 from pyscene.data.tree import File, pictures
 from pyscene.errors import InputError
 
@@ -25,6 +26,7 @@ class Source:
     attribute: str | None = None  # of a vector file, that holds the class
     notes: list[str] = field(default_factory=list, init=False)
     problems: list[str] = field(default_factory=list, init=False)
+    title: tuple[str, str, str] | None = field(default=None, init=False)  # as `Dataset` has it
 
     @property
     def background(self) -> bool:
@@ -65,6 +67,21 @@ class Source:
     def skip_empty(self, file: File) -> None:
         self.notes.append(f"{file}: has no shape, so it is skipped as not yet annotated")
 
+    def check_title(self, table: Table, used: Collection[str]) -> None:
+        """A title above a plain list would shift every name, and so leave the last one unused."""
+        if not table.first_line or table.names[-1] in used:
+            return
+        first, second, *_ = names = table.names
+        self.title = first, second, (problem := title_problem(table.origin, first))
+        would_all_occur = set(names[:-1]) <= set(used) and table.first_line != "as a name"
+        if would_all_occur or table.first_line == "unlike the rest":
+            self.problems.append(problem)
+        else:
+            self.notes.append(
+                f"{table.origin}: {first!r} is id 0 and {names[-1]!r} never occurs; "
+                "if the first line is a title, put `# ` before it"
+            )
+
     def refuse_options(self, layout: str) -> None:
         """For layouts whose files settle their classes."""
         if self.classes:
@@ -86,6 +103,5 @@ class Source:
     ) -> Dataset:
         check_class_count(len(classes), "the dataset")
         colors = class_colors(classes, colors)
-        return Dataset(
-            layout, tuple(classes), colors, entries, unlabelled, self.notes, self.problems
-        )
+        report = self.notes, self.problems, self.title
+        return Dataset(layout, tuple(classes), colors, entries, unlabelled, *report)

@@ -15,7 +15,7 @@ from pyscene.data import (
     Sample,
     align_classes,
     as_dataset,
-    fingerprint,
+    known_fingerprint,
     match_classes,
     palette,
 )
@@ -68,7 +68,7 @@ def evaluate(
         model = load(model, device=device)
     if classes is None and are_pairs(data):
         classes = model.classes
-    data = as_dataset(data, classes=classes, purpose="test", **options)
+    data = as_dataset(data, classes=classes, purpose="test", known=model.classes, **options)
     data = align_classes(data, model.classes, model.colors)
     memory, remembered = set(model.fingerprints.values()), list[str]()
 
@@ -83,7 +83,9 @@ def evaluate(
         pairs = zip(_tracked(data, progress), data.entries, strict=True)
         for batch in in_batches(pairs, lambda pair: pair[0].labels.size):
             samples = [sample for sample, _ in batch]
-            remembered.extend(s.name for s in samples if fingerprint(s.image) in memory)
+            remembered.extend(
+                s.name for s in samples if known_fingerprint(s.image, memory) in memory
+            )
             try:
                 results = model.label([as_input(*pair) for pair in batch])
             except InputError as error:

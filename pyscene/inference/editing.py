@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.data import Dataset, fingerprint, match_classes, palette
+from pyscene.data import Dataset, fingerprint, known_fingerprint, match_classes, palette
 from pyscene.data.log import log
 from pyscene.errors import InputError
 from pyscene.inference.inputs import FeatureMaps, check_bands, extract
@@ -50,13 +50,14 @@ def add_images(
         pixels = state.scaling.of_array(image)
         if not (views := strategy.views(pixels, labels, settings.added_tiles)):
             continue
-        key = fingerprint(image)
+        key = known_fingerprint(image, name_of)
         name = name_of.setdefault(key, f"{name}~{key[:8]}" if name in taken else name)
         taken.add(name)
         drawn.update(label for view in views for label in view.mask.unique().tolist())
         with float32_inference(segmenter.device):
             tiles = [view.image[None].to(segmenter.device) for view in views]
-            features = [extract(segmenter.backbone, tile, [kept.get(key)]) for tile in tiles]
+            maps = kept.get(fingerprint(image)) if kept else None
+            features = [extract(segmenter.backbone, tile, [maps]) for tile in tiles]
             parts = (
                 (f[0], view.mask, view.places) for f, view in zip(features, views, strict=True)
             )

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from pyscene.data import Dataset, as_dataset, fingerprint, open_dataset
+from pyscene.data import Dataset, as_dataset, known_fingerprint, open_dataset
 from pyscene.errors import InputError
 from pyscene.inference.inputs import extract
 from pyscene.inference.probability_map import HALO, ProbabilityMap, Strip
@@ -102,7 +102,8 @@ class Explanation:
         for entry in sorted(data.entries, key=lambda entry: entry.name not in names):
             if not wanted:
                 break
-            if (name := wanted.pop(fingerprint(image := entry.read().image), None)) is not None:
+            image = entry.read().image
+            if (name := wanted.pop(known_fingerprint(image, wanted), None)) is not None:
                 found[name] = state.scaling.of_array(image)[:3].permute(1, 2, 0).numpy()
         return found
 

@@ -255,9 +255,8 @@ class Model:
             ['rocket']
         """
         data, kept = unwrap_features(data)
-        data = align_classes(
-            as_dataset(data, classes=classes, **options), self.classes, self.colors
-        )
+        data = as_dataset(data, classes=classes, known=self.classes, **options)
+        data = align_classes(data, self.classes, self.colors)
         state, changes = add_images(before := self._segmenter(), data, kept)
         self._hold(state)
         self._segmenters[self.device] = Segmenter(state, self.device, before)

@@ -35,7 +35,7 @@ class BandScaling:
     """3×selected: the weights of the scaled bands in the picture."""
 
     first_three: bool = False
-    """Whether the picture of more than three unnamed bands is made of the first three alone."""
+    """Whether a picture is the first three bands, never stretched, as up to model format 3."""
 
     @property
     def planes(self) -> int:
@@ -62,8 +62,8 @@ class BandScaling:
         has_alpha = not self.selected and pixels.shape[2] in (2, 4) and is_opacity(pixels[..., -1])
         self.check(pixels.shape[2] - has_alpha, names)
         if not self.selected:
-            pixels = pixels[..., :3] if self.first_three and not any(names) else pixels
-            return torch.from_numpy(np.asarray(to_rgb(pixels, names))).permute(2, 0, 1)
+            picture = to_rgb(pixels, names, as_photo=self.first_three)
+            return torch.from_numpy(np.asarray(picture)).permute(2, 0, 1)
         bands = [pixels[..., index] for index in self.selected]
         gain = self._gain(pixels.dtype.name, lambda: max(band.max() for band in bands))
         values = (torch.from_numpy(np.ma.filled(band.astype("f4"), np.nan)) for band in bands)

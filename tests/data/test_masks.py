@@ -447,6 +447,12 @@ def test_a_gif_of_ids_whose_palette_is_packed(tmp_path):
         [discs(*range(1, 13))],
         [discs(*range(1, 6)), discs(1, 2, 3)],
         [discs(*range(26_001, 26_010))],
+        [discs(1, 2), discs(1), discs(0)],
+        [discs(1, 2, 3), discs(1, 2), discs(2, 1)],
+        [discs(11, 12), discs(13, 14), discs(15, 16)],
+        [discs(85, 170, 255), discs(127, 255)],
+        [np.array([BLACK, RED, BLUE], np.uint8)[discs(*ids)] for ids in ((1, 2), (1,))],
+        [paletted(discs(*ids), [BLACK, RED, BLUE]) for ids in ((1, 2), (1,))],
         [np.array([BLACK, *palette(9)], np.uint8)[discs(*range(1, 10))]],
         [paletted(discs(*range(1, 10)), [BLACK, *palette(9)])],
     ],
@@ -458,6 +464,30 @@ def test_a_value_for_each_object_is_a_problem_that_instances_settles(tmp_path, m
     assert data.classes == ("background", "foreground")
     np.testing.assert_array_equal(data[0].labels, np.atleast_3d(masks[0]).any(2))
     assert open_dataset(tmp_path, instances=True, classes=["cell"]).classes[1] == "cell"
+
+
+def test_two_large_objects_with_a_void_border_may_be_instances(tmp_path):
+    mask = bands(0, 255, *[1] * 7, 255, *[2] * 7, 0)
+    mask[:2] = 0
+    with pytest.raises(InputError, match="--instances"):
+        open_dataset(with_masks(tmp_path, mask, np.where(mask == 2, 0, mask)))
+
+
+@pytest.mark.parametrize(
+    ("masks", "is_noted"),
+    [
+        ([discs(1, 2), discs(2, 1)], True),
+        ([discs(1, 2), discs(2), discs(1), discs(1, 3)], True),
+        ([discs(1, 1, 2), discs(1, 1)], False),
+        ([discs(1) + discs(1, radius=1.5), discs(1)], False),
+        ([bands(0, 1, 2), bands(0, 1)], False),
+    ],
+    ids=["as many in each", "not counted off", "two of one", "one within another", "stuff"],
+)
+def test_a_few_regions_that_are_classes(tmp_path, masks, is_noted):
+    data = open_dataset(with_masks(tmp_path, *masks))
+    assert data.classes[:3] == ("0", "1", "2")
+    assert any("--instances" in note for note in data.notes) == is_noted
 
 
 def test_objects_may_be_more_than_classes_can(tmp_path):

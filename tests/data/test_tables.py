@@ -1,6 +1,6 @@
 import pytest
 
-from pyscene.data import match_classes, open_dataset
+from pyscene.data import as_dataset, match_classes, open_dataset
 from pyscene.data.tables import Row, as_table
 from pyscene.errors import InputError
 from tests.data.make import BLUE, RED, band_names, bands, with_masks, write
@@ -202,10 +202,11 @@ def test_a_list_of_images_is_no_class_table(tmp_path):
         "Survey\n\nSoil\nVine",
         "survey\nbackground\nvine",
         "Vineyard\nSoil\nVine",
+        "葡萄园\n土壤\n葡萄",
     ],
 )
 def test_an_odd_first_line_is_a_class_only_if_the_masks_use_the_last_name(tmp_path, text):
-    root = with_masks(tmp_path / "vineyard", bands(0, 1), table=text)
+    root = with_masks(tmp_path, bands(0, 1), table=text)
     with pytest.raises(InputError, match="could be a title"):
         open_dataset(root)
     assert open_dataset(with_masks(root, bands(0, 1, 2))).classes[0] == text.split("\n")[0]
@@ -213,4 +214,21 @@ def test_an_odd_first_line_is_a_class_only_if_the_masks_use_the_last_name(tmp_pa
 
 def test_a_plain_list_may_end_in_a_class_that_no_mask_has(tmp_path):
     root = with_masks(tmp_path, bands(0, 1), table="soil\nvine\npond")
-    assert open_dataset(root).classes == ("soil", "vine", "pond")
+    data = open_dataset(root)
+    assert data.classes == ("soil", "vine", "pond")
+    assert "'soil' is id 0 and 'pond' never occurs" in data.notes[0]
+    assert open_dataset(with_masks(root, bands(0, 1), table="Soil\nVine\nPond\nRoad")).notes
+
+
+def test_the_first_cell_of_a_column_may_be_its_header(tmp_path):
+    write(with_masks(tmp_path, bands(0, 1)), {"classes.csv": '"species"\r\n"oak"\r\n"elm"\r\n'})
+    with pytest.raises(InputError, match="'species' could be a title"):
+        open_dataset(tmp_path)
+
+
+def test_a_models_classes_tell_a_title_from_a_class(tmp_path):
+    with_masks(tmp_path, bands(0, 1), table="Soil\nVine\nPond")
+    assert band_names(as_dataset(tmp_path, known=["vine", "soil"]), count=2) == ["Soil", "Vine"]
+    with_masks(tmp_path, bands(0, 0), table="vineyard\nsoil\nvine")
+    with pytest.raises(InputError, match="'vineyard' could be a title"):
+        as_dataset(tmp_path, known=["soil", "vine"])

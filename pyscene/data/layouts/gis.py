@@ -37,6 +37,8 @@ def read(source: Source) -> Dataset | None:
     labels = [_feature_names(source, layer, len(layers) > 1) for layer in layers]
     names = sorted({name for found in labels for name in found}, key=_natural)
     check_class_count(len(names), "the polygons")
+    if source.classes:
+        source.check_title(source.classes, names)
     # Polygons of several classes are samples. Those of one class, such as roofs, need the rest.
     classes = [name for name in names if not means_unlabelled(name)]
     if len(classes) > 1 and not source.undrawn:

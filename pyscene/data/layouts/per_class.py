@@ -133,6 +133,7 @@ def _class_names(source: Source, layers: list[Layers], is_chosen: bool) -> dict[
         by_id = {str(number): row.name for number, row in source.classes.by_id.items()}
         if not by_id.keys() >= set(names.values()):
             raise InputError(f"{source.classes.origin}: must have the masks' numbers as its ids")
+        source.check_title(source.classes, [by_id[name] for name in names.values()])
         return {tag: by_id[name] for tag, name in names.items()}
     kinds = {re.sub(r"[0-9a-f]{16,}|\d+", "", name) for name in names.values()}  # or hashes
     if len(kinds) < len(names) and not is_chosen:

@@ -58,7 +58,7 @@ def read(source: Source) -> Dataset | None:
         names = {number: row.name for number, row in table.by_id.items()}
         if unknown := used - names.keys():
             raise InputError(f"{table.origin}: does not name class {min(unknown)}, which is used")
-        table.check_title([names[number] for number in used])
+        source.check_title(table, [names[number] for number in used])
     check_class_count(len(names), "the YOLO files")
 
     numbers = {number: index for index, number in enumerate(names)}

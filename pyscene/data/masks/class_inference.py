@@ -3,16 +3,14 @@
 from pyscene.data.colors import pack, unpack
 from pyscene.data.masks.antialiasing import SMALL_ID, are_counted, blended_greys
 from pyscene.data.masks.by_color import VOC_VOID, in_voc_colors, name_colors
-from pyscene.data.masks.by_id import name_ids, void_ids
+from pyscene.data.masks.by_id import name_ids
+from pyscene.data.masks.instances import ADVICE, check_for_objects, objects_against_background
 from pyscene.data.masks.label_map import LabelMap
-from pyscene.data.masks.pixels import CLEAR, GREY, NODATA
+from pyscene.data.masks.pixels import GREY, NODATA
 from pyscene.data.masks.statistics import MaskStatistics
-from pyscene.data.names import BACKGROUND, FOREGROUND, IGNORE
+from pyscene.data.names import IGNORE
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
-from pyscene.errors import InputError
-
-_INSTANCES = "If each object has a value of its own, pass --instances"
 
 
 def infer_classes(
@@ -25,17 +23,14 @@ def infer_classes(
             "--undrawn background makes it a class"
         )
     if source.instances:
-        return _objects_against_background(stats, table, source)
-    if not table and (file := stats.file_of_objects()):
-        raise InputError(
-            f"{file}: each of its values is one small region, so they may be objects and not "
-            f"classes. {_INSTANCES}; if they are classes, name them with --classes"
-        )
+        return objects_against_background(stats, table, source)
     drawn = drawn or not source.background
     by_color = _goes_by_color(stats, table)
     if by_color and table and not table.colors:
         table = in_voc_colors(table, stats)
     counts = stats.colors if by_color else stats.ids
+    if not table:
+        check_for_objects(stats, source)
     names, blended = (name_colors if by_color else name_ids)(stats, table, source, drawn)
 
     if by_color:
@@ -46,15 +41,16 @@ def infer_classes(
     label_map = LabelMap(names, colors, frozenset(blended), by_color, stats.decoding)
 
     if table:
-        table.check_title([names[value] for value in counts.counts if value in names])
+        source.check_title(table, [names[value] for value in counts.counts if value in names])
     unnamed = sorted(counts.counts.keys() - names.keys() - blended)
     for value in unnamed[:5]:
         source.problems.append(
             f"{counts.first[value]}: has {label_map.show(value)}, which "
-            f"{table and table.origin} does not name; add it there, or pass it to --unlabelled"
+            f"{table and table.origin} does not name; add it there, or pass it to --unlabelled. "
+            f"{ADVICE}"
         )
     if len(unnamed) > 5:
-        source.problems.append(f"{len(unnamed) - 5:,} more values have no name. {_INSTANCES}")
+        source.problems.append(f"{len(unnamed) - 5:,} more values have no name")
     names |= dict.fromkeys(unnamed, IGNORE)
     if blended:
         count = sum(counts.counts[value] for value in blended)
@@ -64,30 +60,6 @@ def infer_classes(
             f"{counts.first[min(blended)]} has some"
         )
     return label_map
-
-
-def _objects_against_background(
-    stats: MaskStatistics, table: Table | None, source: Source
-) -> LabelMap:
-    by_color = "colour" in stats.kinds
-    values = list((stats.colors if by_color else stats.ids).counts)
-    names = [BACKGROUND, FOREGROUND]
-    if table:
-        if len(table.rows) > 2 or table.names == [BACKGROUND]:
-            raise InputError(
-                f"{table.origin}: names {len(table.rows)} classes, but --instances reads objects "
-                "of one class; name that one, as in --classes background,cell"
-            )
-        names = [BACKGROUND, *(row.name for row in sorted(table.rows, key=lambda r: r.id or 0))]
-    ignored = {v if isinstance(v, int) else pack(v) for v in source.unlabelled}
-    ignored |= {value for value in values if value < 0}
-    if not by_color and 254 not in values and are_counted(values) and set(values) - {0, 255}:
-        ignored |= void_ids(values, None)
-    meaning = {0: names[-2], **dict.fromkeys(sorted({1, *values} - {0}), names[-1])}
-    meaning |= {CLEAR: names[-2]} if by_color else {}
-    return LabelMap(
-        meaning | dict.fromkeys(ignored, IGNORE), by_color=by_color, decoding=stats.decoding
-    )
 
 
 def _goes_by_color(stats: MaskStatistics, table: Table | None) -> bool:

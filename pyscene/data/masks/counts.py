@@ -48,19 +48,6 @@ def count_values(values: np.ndarray, file: File, are_ids: bool) -> ValueCounts:
     return ValueCounts(counts, counts.copy(), solid - {NODATA}, ramps, dict.fromkeys(counts, file))
 
 
-def count_objects(values: np.ndarray, counts: ValueCounts) -> int:
-    """How many objects a mask numbers, if nearly each of its values is one small blob; else 0."""
-    from scipy import ndimage
-
-    seen = np.array(sorted(counts.counts))
-    indices = np.searchsorted(seen, values) + 1
-    blobs = 0
-    for index, box in enumerate(ndimage.find_objects(indices), 1):
-        if 4 * indices[box].size <= indices.size:
-            blobs += ndimage.label(indices[box] == index, np.ones((3, 3)))[1] == 1
-    return blobs if blobs >= 0.8 * (len(seen) - 1) else 0
-
-
 def _count_ramps(values: np.ndarray) -> Counter[int]:
     on_ramp = np.zeros(values.shape, bool)
     for lines, marks in ((values, on_ramp), (values.T, on_ramp.T)):

@@ -16,15 +16,13 @@ from pyscene.data.masks.antialiasing import (
     blended_greys,
     off_shades,
 )
-from pyscene.data.masks.counts import ValueCounts, count_objects, count_values
+from pyscene.data.masks.counts import ValueCounts, count_values
 from pyscene.data.masks.pixels import GREY, NODATA, Decoding, Mask, embedded_table, open_masks
 from pyscene.data.parallel import attempt_all
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
 from pyscene.data.tree import File
 from pyscene.errors import InputError
-
-MIN_OBJECTS = 5  # fewer small regions with a value each are taken for classes
 
 
 class Summary(NamedTuple):
@@ -33,7 +31,6 @@ class Summary(NamedTuple):
     pages: int
     only_value: tuple[int, int] | None  # its id and colour, if it has no other
     shades: frozenset[int]  # a few of its colours, without blends, and in a palette its indices
-    objects: int  # as `count_objects` finds them
 
 
 @dataclass
@@ -55,23 +52,12 @@ class MaskStatistics:
     void_beside_id: bool = False  # whether some mask has both 255 and an id above 0
     wide_255: bool = False  # whether some mask of over 8 bits has 255
 
-    def file_of_objects(self) -> File | None:
-        """A mask that seems to number its objects, if most with enough values do."""
-        rich = {f: s.objects for f, s in self.files.items() if len(s.shades) > MIN_OBJECTS}
-        found = [file for file, objects in rich.items() if objects]
-        if 2 * len(found) <= len(rich):
-            return None
-        # A few parts of one thing are as many in each image. Objects vary in number.
-        varies = len({len(summary.shades) for summary in self.files.values()} - {1}) > 1
-        return max(found, key=rich.__getitem__) if varies or max(rich.values()) >= 8 else None
-
 
 class _Page(NamedTuple):
     mask: Mask  # without its pixels
     counts: ValueCounts
     table: Table | None
     blends: set[int]
-    objects: int
 
 
 def gather_statistics(files: list[File], table: Table | None, source: Source) -> MaskStatistics:
@@ -102,7 +88,7 @@ def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool
             continue
         values: set[tuple[int, int]] = set()
         shades: set[int] = set()
-        for mask, counts, own_table, blends, _ in pages:
+        for mask, counts, own_table, blends in pages:
             ids = list(counts.counts)
             colors = dict(zip(ids, mask.colors_of(np.array(ids)).tolist(), strict=True))
             stats.colors.add(counts, colors)
@@ -126,9 +112,8 @@ def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool
             if own_table and not table:
                 stats.table = _longer(stats.table or own_table, own_table)
         only = min(values) if len(values) == 1 else None
-        most = max(page.objects for page in pages)
         few = frozenset(sorted(shades)[:32] + sorted(shades)[-1:])
-        stats.files[file] = Summary(len(pages), only, few, most)
+        stats.files[file] = Summary(len(pages), only, few)
     return stats
 
 
@@ -149,9 +134,7 @@ def _inspect(file: File, table: Table | None, are_objects: bool, mask: Mask) -> 
         and (number > 256 if mask.kind == "colour" else number > 64 and not is_named)
     ):
         raise InputError(f"{file}: has {number:,} colours, like a photo and unlike a mask")
-    may_count = number > MIN_OBJECTS and not (is_named or blends) and len(counts.solid) > 2
-    objects = count_objects(mask.values, counts) if may_count else 0
-    return _Page(replace(mask, values=mask.values[:0].copy()), counts, own_table, blends, objects)
+    return _Page(replace(mask, values=mask.values[:0].copy()), counts, own_table, blends)
 
 
 def _compare_palettes(

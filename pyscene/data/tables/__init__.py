@@ -11,7 +11,7 @@ from pyscene.checksums import has_checksum
 from pyscene.data import spreadsheets
 from pyscene.data.limits import MAX_TABLE_BYTES, check_class_count
 from pyscene.data.tables.columns import by_column, under_header
-from pyscene.data.tables.lines import by_form, may_have_title
+from pyscene.data.tables.lines import by_form, with_first_line
 from pyscene.data.tables.rows import Row, Table, as_row, checked, parse_value
 from pyscene.data.tree import PICTURE_SUFFIXES, File
 from pyscene.errors import InputError
@@ -86,10 +86,8 @@ def read_table(file: File) -> Table:
     check_class_count(len(lines), str(file))
     if (rows := under_header(lines)) is not None:
         return checked(rows, str(file))
-    table = checked(by_form(lines, file.name.endswith(("csv", "tsv"))), str(file))
-    is_plain = not table.has_ids and not table.colors
-    folder = file.location.absolute().parent.name
-    return table._replace(may_have_title=is_plain and may_have_title(texts, table.names, folder))
+    is_csv = file.name.endswith(("csv", "tsv"))
+    return with_first_line(checked(by_form(lines, is_csv), str(file)), texts, is_csv)
 
 
 def from_python(classes: Any, origin: str) -> Table:

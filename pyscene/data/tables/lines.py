@@ -5,7 +5,7 @@ import re
 
 from pyscene.data.names import is_filler
 from pyscene.data.tables.columns import role_of
-from pyscene.data.tables.rows import NUMBER_IT, RGB, Row, as_row, title_error
+from pyscene.data.tables.rows import NUMBER_IT, RGB, Row, Table, as_row, title_problem
 from pyscene.errors import InputError
 
 _GAP = r"(?:\s+-\s+|[\s,;:=|]+)"
@@ -101,19 +101,24 @@ def _is_titled(lines: dict[str, str], matches: dict[str, re.Match[str]]) -> bool
     return where not in matches and len(matches) > 1 and bool(is_title)
 
 
-def may_have_title(lines: list[str], names: list[str], folder: str) -> bool:
-    """Whether the first name of a plain list is set apart, unlike the rest, or its folder's."""
-    first, *others = names
-    if len(others) < 2 or first not in lines or is_filler(first):
-        return False
+def with_first_line(table: Table, lines: list[str], is_csv: bool) -> Table:
+    """Record how much a plain list's first name looks like a title."""
+    first, *others = table.names
+    if table.has_ids or table.colors or len(others) < 2 or is_filler(first):
+        return table
+    if sum(map(bool, lines)) < len(table.rows):  # all on one line
+        return table
+    below = "\n".join(lines).partition(first)[2].rstrip()
     styles = (lambda text: text[0].isupper(), str.isupper, lambda text: " " in text)
-    below = lines[lines.index(first) + 1 :]
-    return (
+    if (
         any(style(first) and not any(map(style, others)) for style in styles)
         or is_filler(others[0])
-        or first.lower() == folder.lower()
-        or (below[:1] == [""] and "" not in "\n".join(below).strip().split("\n"))
-    )
+        or (below.startswith("\n\n") and "\n\n" not in below.lstrip())
+    ):
+        return table._replace(first_line="unlike the rest")
+    # Titles start with a capital, and a spreadsheet's column has a header in any case.
+    is_name = first[0].islower() and not is_csv
+    return table._replace(first_line="as a name" if is_name else "as a name or a title")
 
 
 def _plain_list(lines: dict[str, str]) -> list[Row]:
@@ -137,5 +142,5 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
         is_odd |= role_of(first) == "id" and all(map(str.isdigit, others))  # ids without names
         is_word = first.lower() in ("label", "name", "category")
         if is_odd or is_word or _TITLE_WORD.search(first.lower().replace("_", " ")):
-            raise title_error(where, first)
+            raise InputError(title_problem(where, first))
     return [as_row({"name": name}, where) for where, name in names]

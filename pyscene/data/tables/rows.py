@@ -1,9 +1,9 @@
 """A class table's rows, and the values in them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pyscene.data.colors import Color, from_hex, to_hex
 from pyscene.data.names import IGNORE, tidy
@@ -24,7 +24,8 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     rows: tuple[Row, ...]
     origin: str
-    may_have_title: bool = False  # a plain list whose first line is unlike the rest
+    # Of a plain list, whose first line may be a title: how that line is written.
+    first_line: Literal["", "as a name", "as a name or a title", "unlike the rest"] = ""
 
     @property
     def names(self) -> list[str]:
@@ -43,14 +44,9 @@ class Table(NamedTuple):
     def colors(self) -> dict[Color, str]:
         return {row.color: row.name for row in self.rows if row.color}
 
-    def check_title(self, used: Collection[str]) -> None:
-        """A title would shift every name, and so leave the last one unused."""
-        if self.may_have_title and self.names[-1] not in used:
-            raise title_error(self.origin, self.names[0])
 
-
-def title_error(where: str, line: str) -> InputError:
-    return InputError(
+def title_problem(where: str, line: str) -> str:
+    return (
         f"{where}: {line!r} could be a title or the class of id 0. Put `# ` before a title, "
         f"or else {NUMBER_IT}"
     )
