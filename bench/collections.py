@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -220,31 +219,52 @@ def cluster(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> R
     )
 
 
+def write_video(photo: Path, path: Path, size: tuple[int, int], count: int) -> Path:
+    """A pan across a photo, with a sensor's noise."""
+    import av
+
+    rng, pixels = np.random.default_rng(0), np.asarray(Image.open(photo).resize(size))
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("libx264", 25, {"preset": "veryfast"})
+        stream.codec_context.width, stream.codec_context.height = size
+        for number in range(count):
+            frame = np.roll(pixels, 4 * number, 1).clip(0, 247)
+            frame += rng.integers(8, size=frame.shape, dtype=np.uint8)
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        file.mux(stream.encode())
+    return path
+
+
 def outputs(data: pyscene.Dataset, work: Path, options: argparse.Namespace) -> Rows:
     """What each format and option adds to a run that writes masks, in CPU time."""
-    model, small = pyscene.load(options.model, "cpu"), write_frames(data, work / "small", 32)
-    large = [work / "large.jpg"]
-    Image.open(small[0]).resize((4000, 3000), Image.Resampling.BICUBIC).save(large[0])
+    model, large = pyscene.load(options.model, "cpu"), work / "large.jpg"
+    small = write_frames(data.subset(range(0, len(data), 170)), work / "small", 16)
+    Image.open(small[12]).resize((4000, 3000)).save(large)
+    assert model.digest  # hashed here, or every run would count it as labelling
     choices: dict[str, dict[str, Any]] = {
-        **{f"--format {kind}": {"format": kind} for kind in get_args(Format)[1:]},
-        **{f"--{name}": {name: True} for name in ("overlay", "objects", "confidence")},
-        "--min-area 50": {"min_area": 50},
+        **{f"`--format {kind}`": {"format": kind} for kind in get_args(Format)[1:]},
+        **{f"`--{name}`": {name: True} for name in ("overlay", "objects", "confidence")},
+        "`--min-area 50`": {"min_area": 50},
     }
 
-    def cost(paths: list[Path], **options: Any) -> float:
-        def run() -> None:
-            list(label_files(paths, tempfile.mkdtemp(dir=work), model, progress=False, **options))
+    def column(paths: list[Path], choices: dict[str, dict[str, Any]]) -> dict[str, str]:
+        def cost(choice: dict[str, Any]) -> float:
+            start, output = time.process_time(), tempfile.mkdtemp(dir=work)
+            outcomes = list(label_files(paths, output, model, progress=False, **choice))
+            assert not any(outcome.error for outcome in outcomes)
+            return (time.process_time() - start) / len(outcomes)
 
-        return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=4))
+        base, *costs = np.min([[*map(cost, [{}, *choices.values()])] for _ in range(3)], axis=0)
+        added = {name: f"{one / base - 1:+.0%}" for name, one in zip(choices, costs, strict=True)}
+        return {"Masks alone": f"{1000 * base:.0f} ms"} | added
 
-    sizes = {"256×256": (small, cost(small)), "4,000×3,000": (large, cost(large))}
+    columns = {"256×256": column(small, choices), "4,000×3,000": column([large], choices)}
+    for width, height in (640, 360), (1920, 1080):
+        video = write_video(small[12], work / f"{height}.mp4", (width, height), 18)
+        columns[f"{height}p video"] = column([video], {"`--overlay`": {"overlay": True}})
     return [
-        {"Option": f"`{name}`"}
-        | {
-            size: f"{cost(paths, **choice) / base - 1:+.0%}"
-            for size, (paths, base) in sizes.items()
-        }
-        for name, choice in choices.items()
+        {"Output": name} | {size: cells.get(name, "") for size, cells in columns.items()}
+        for name in columns["256×256"]
     ]
 
 
@@ -263,8 +283,10 @@ def main() -> None:
     add("--publish", action="store_true", help="rewrite the tables in docs/collections.md")
     options = parser.parse_args()
     data = pyscene.open_dataset(options.data / FILES["siftflow"])
-    machine = f"{device_name(torch.device('cpu'))}, {torch.get_num_threads()} threads."
+    cores = torch.get_num_threads()
     for name in options.only:
+        torch.set_num_threads(threads := 1 if name == "outputs" else cores)  # idle ones would spin
+        machine = f"{device_name(torch.device('cpu'))}, {plural(threads, 'thread')}."
         with tempfile.TemporaryDirectory() as work:
             table = markdown(PARTS[name](data, Path(work), options))
         print(text := f"{machine}\n\n{table}", end="\n\n", flush=True)

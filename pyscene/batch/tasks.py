@@ -175,7 +175,7 @@ class Task:
             elif suffix == ".json":
                 labelme.save(path, record.get("link") or rgb(), labels, self.classes, record)
             elif suffix == ".geojson":
-                geojson.save(path, regions(), measured(), self.coordinates, record)
+                geojson.save(path, labels, regions(), measured(), self.coordinates, record)
             elif suffix == OBJECTS:
                 large = [one for one in measured() if one["area"] >= self.config.min_area]
                 checked_json.save(path, {"rows": objects.rows(large, self.coordinates)}, record)

@@ -7,34 +7,36 @@ import numpy as np
 
 from pyscene.export import checked_json
 from pyscene.export.coordinates import Coordinates
+from pyscene.export.outlines import border_pixels
 from pyscene.export.overwrite import Record
-from pyscene.export.regions import Regions
+from pyscene.export.regions import Regions, find_regions
 
 _LONGEST_SIDE = 64  # pixels; a straight side on a map is a curve in longitude and latitude
 
 
 def save(
     path: Path,
+    labels: np.ndarray,
     regions: Regions,
     objects: list[dict[str, Any]],
     coordinates: Coordinates,
     record: Record,
 ) -> None:
     """`objects` are the regions' measurements. Parts that meet at a corner form a MultiPolygon."""
-    from rasterio.features import shapes
-
     polygons: list[list[list[np.ndarray]]] = [[] for _ in objects]
-    for traced, number in shapes(regions.ids):
-        if number:
-            polygons[int(number) - 1].append([np.array(r, int) for r in traced["coordinates"]])
-    rings = [ring for parts in polygons for polygon in parts for ring in polygon]
+    parts = find_regions(labels, corners=False)
+    owners = np.zeros(len(parts.labels) + 1, int)
+    owners[parts.owners] = regions.owners
+    for owner, borders in zip(owners[1:], border_pixels(parts), strict=True):
+        polygons[owner - 1].append([_along_edges(*border) for border in borders])
+    rings = [ring for region in polygons for polygon in region for ring in polygon]
     if coordinates.georeference and rings:
         rings = [_subdivided(ring) for ring in rings]
         points = coordinates.to_lon_lat(np.concatenate(rings)).round(10)
         rings = np.split(points, np.cumsum([len(ring) for ring in rings[:-1]], dtype=int))
     placed, features = iter(rings), []
-    for parts, figures in zip(polygons, objects, strict=True):
-        shape = [[_wound(next(placed), ring is part[0]) for ring in part] for part in parts]
+    for region, figures in zip(polygons, objects, strict=True):
+        shape = [[_wound(next(placed), ring is part[0]) for ring in part] for part in region]
         geometry: dict[str, Any] = {"type": "MultiPolygon", "coordinates": shape}
         if len(shape) == 1:
             geometry = {"type": "Polygon", "coordinates": shape[0]}
@@ -42,6 +44,13 @@ def save(
         properties["confidence"] = round(figures["confidence"], 4)
         features.append({"type": "Feature", "properties": properties, "geometry": geometry})
     checked_json.save(path, {"type": "FeatureCollection", "features": features}, record)
+
+
+def _along_edges(pixels: np.ndarray, outward: np.ndarray) -> np.ndarray:
+    """A closed ring through the corners at which a border turns."""
+    turns = np.flatnonzero((outward != outward[np.arange(-1, len(outward) - 1)]).any(1))
+    turns = np.append(turns, turns[0])
+    return pixels[turns] + (outward[turns] @ [[1, -1], [1, 1]] > 0)
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from pyscene.data.limits import MAX_SHAPES
 from pyscene.export import checked_json
 from pyscene.export.mask import encode_png
-from pyscene.export.outlines import border_pixels, corners_of
+from pyscene.export.outlines import border_pixels, corners_of, simplified
 from pyscene.export.overwrite import Record
 from pyscene.export.regions import find_regions
 
@@ -59,21 +59,20 @@ def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, An
     order = regions.outermost_first()
     depths = regions.paint(np.argsort(order) + 1)
     exact = [corners_of(pixels) for pixels, _ in outlines]
-    last = np.array(labels.shape[::-1]) - 1
+    whole = np.subtract(labels.shape[::-1], 1) * [(0, 0), (1, 0), (1, 1), (0, 1)]
     # Simplified neighbours leave seams, which would read as background with nothing under them.
     simplifies = labels.min() >= 0 and any(len(ring) > EXACT_VERTICES for ring in exact)
+    error = MAX_ERROR * simplifies
     for depth, index in enumerate(order.tolist(), 1):
         left, top, right, bottom = box = regions.boxes[index].tolist()
         candidates: Iterable[np.ndarray] = [exact[index]] if outlines else []
-        if simplifies and depth == 1:
-            candidates, box = [last * [(0, 0), (1, 0), (1, 1), (0, 1)]], [0, 0, *(last + 1)]
-        elif simplifies and len(exact[index]) > EXACT_VERTICES:
-            candidates = chain(_simplified(outlines[index], depths, depth), candidates)
+        if simplifies and len(exact[index]) > EXACT_VERTICES:
+            candidates = chain(_coarser(outlines[index], depths, depth), candidates)
         shape = {"label": classes[regions.labels[index]], "group_id": None, "description": ""}
-        for polygon in candidates:
-            if _is_faithful(polygon, box, depths, depth, MAX_ERROR * simplifies):
-                yield shape | {"points": polygon.tolist(), "shape_type": "polygon", "flags": {}}
-                break
+        faithful = (one for one in candidates if _is_faithful(one, box, depths, depth, error))
+        polygon = whole if simplifies and depth == 1 else next(faithful, None)
+        if polygon is not None:
+            yield shape | {"points": polygon.tolist(), "shape_type": "polygon", "flags": {}}
         else:
             yield shape | {
                 "points": [[left, top], [right - 1, bottom - 1]],
@@ -83,12 +82,10 @@ def _shapes(labels: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, An
             }
 
 
-def _simplified(
+def _coarser(
     border: tuple[np.ndarray, np.ndarray], depths: np.ndarray, depth: int
 ) -> Iterator[np.ndarray]:
     """Ever finer outlines. They reach a little under the regions that are drawn later."""
-    from skimage.measure import approximate_polygon
-
     (pixels, outward), last = border, np.array(depths.shape[::-1]) - 1
     pushed, is_free = pixels.copy(), np.ones(len(pixels), bool)
     for _ in range(_OVERLAP):
@@ -101,7 +98,7 @@ def _simplified(
         return  # too thin or too long to succeed
     ring = corners_of(pushed)
     for tolerance in _TOLERANCES:
-        yield approximate_polygon(np.r_[ring, ring[:1]], tolerance)[:-1].clip(0, last)
+        yield simplified(ring, tolerance).clip(0, last)
 
 
 def _is_faithful(

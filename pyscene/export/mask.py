@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from PIL.PngImagePlugin import PngInfo, putchunk
 
 from pyscene.data.colors import Color
 from pyscene.data.images import fingerprint
@@ -18,6 +19,8 @@ from pyscene.data.masks.pixels import METADATA_KEY
 from pyscene.export import png
 from pyscene.export.sidecars import replacing_raster
 from pyscene.files import StrPath
+
+_FILTER_UP = 2
 
 
 def write_mask(
@@ -56,12 +59,21 @@ def with_palette(ids: np.ndarray, colors: Sequence[Color]) -> Image.Image:
 
 def confidence_bytes(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     """From 1 to 255 for certain, and 0 where the image has no data."""
-    return (confidence * 255 + 0.5).clip(1, 255).astype(np.uint8) * (labels >= 0)
+    parts = np.array_split(confidence, min(len(confidence), 64))  # each stays in the cache
+    values = np.vstack([(part * 255 + 0.5).clip(1, 255).astype(np.uint8) for part in parts])
+    return values * (labels >= 0) if labels.min() < 0 else values
 
 
 def save_confidence(path: Path, values: np.ndarray, record: dict[str, Any]) -> None:
-    metadata = {"labels": fingerprint(values), "record": record}
-    path.write_bytes(encode_png(Image.fromarray(values), metadata))
+    """A grey PNG. Pillow would try four filters on each row, which takes as long as labelling."""
+    rows = np.insert(np.diff(values, axis=0, prepend=np.uint8(0)), 0, _FILTER_UP, axis=1)
+    text = json.dumps({"labels": fingerprint(values), "record": record})
+    with path.open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        putchunk(file, b"IHDR", struct.pack(">IIB4x", *values.shape[::-1], 8))
+        putchunk(file, b"tEXt", f"{METADATA_KEY}\0{text}".encode())
+        putchunk(file, b"IDAT", zlib.compress(rows.tobytes(), 1))
+        putchunk(file, b"IEND")
 
 
 def id_type(classes: Sequence[str]) -> np.dtype[Any]:

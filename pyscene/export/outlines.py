@@ -42,6 +42,21 @@ def border_pixels(regions: Regions) -> list[list[tuple[np.ndarray, np.ndarray]]]
     return rings
 
 
+def simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
+    """By Douglas and Peucker. scikit-image's takes longer than labelling a large photo."""
+    points = np.append(ring, ring[:1], 0) @ [1, 1j]
+    kept, ends = [0], [len(ring)]
+    while ends:
+        offsets = points[kept[-1] : ends[-1] + 1] - points[kept[-1]]
+        chord = offsets[-1]
+        distances = abs(offsets - chord * (offsets / (chord or 1)).real.clip(0, 1))
+        if distances[farthest := int(distances.argmax())] > tolerance:
+            ends.append(kept[-1] + farthest)
+        else:
+            kept.append(ends.pop())
+    return ring[kept[:-1]]
+
+
 def corners_of(points: np.ndarray) -> np.ndarray:
     """An open ring of whole numbers, without the points that repeat or lie on a straight side."""
     steps = points - np.concatenate([points[-1:], points[:-1]])

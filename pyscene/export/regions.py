@@ -1,10 +1,10 @@
 """Connected regions: pixels of one class that touch at a side or a corner."""
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -64,15 +64,24 @@ class Regions:
         ]
 
 
-def find_regions(labels: np.ndarray, most: float = math.inf) -> Regions:
-    """The regions of H×W labels. Where there are over `most`, each class is one region."""
+def find_regions(labels: np.ndarray, most: float = math.inf, corners: bool = True) -> Regions:
+    """The regions of H×W labels. Where there are over `most`, each class is one region.
+
+    Without `corners`, only pixels that share a side are connected.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     runs, lengths, values = find_runs(labels)
     rows, columns = np.divmod(runs, labels.shape[1])
-    groups = _connect(runs, values, labels.shape[1])
+    touching = _touching(runs, labels.shape, corners)
+    pairs = np.hstack([pair[:, np.equal(*values[pair])] for pair in touching])
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(runs),) * 2)
+    groups = connected_components(graph, directed=False)[1]
     if len(present := np.unique(groups[values >= 0])) > most:
         groups, present = values, np.unique(values[values >= 0])
     owners = np.where(values >= 0, np.searchsorted(present, groups, "right"), 0)
-    classes = np.zeros(len(present) + 1, labels.dtype)
+    classes = np.zeros(len(present) + 1, values.dtype)
     classes[owners] = values
     edges = np.full((4, len(classes)), labels.size)
     for lowest, side in zip(edges, (columns, rows, -columns - lengths, -rows - 1), strict=True):
@@ -80,37 +89,41 @@ def find_regions(labels: np.ndarray, most: float = math.inf) -> Regions:
     return Regions(labels.shape, classes[1:], np.abs(edges.T[1:]), runs, lengths, owners)
 
 
-def _connect(runs: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
-    """Each run's connected component. A mask has far fewer runs than pixels to go through.
-
-    Where two runs of neighbouring rows touch, they do so at the start of one of them.
-    """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links, last_row = [], runs[-1] // width
-    for down, left in itertools.product((-1, 1), (0, 1)):
-        row, other = (
-            runs // width + down,
-            np.searchsorted(runs, runs + down * width - left, "right"),
-        )
-        is_inside = (row >= 0) & (row <= last_row) & (runs % width >= left)
-        (joined,) = np.nonzero(is_inside & (values[other - 1] == values))
-        links.append(np.stack([joined, other[joined] - 1]).astype(np.int32))
-    pairs = np.hstack(links)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(runs),) * 2)
-    return connected_components(graph, directed=False)[1]
+def _touching(runs: np.ndarray, shape: tuple[int, ...], corners: bool) -> Iterator[np.ndarray]:
+    """Some 2×N indices of runs that touch in neighbouring rows, as they do at the start of one."""
+    (height, width), (rows, columns) = shape, np.divmod(runs, shape[1])
+    for down, edge in (-1, 0), (1, height - 1):
+        for left in range(1 + corners):
+            (own,) = np.nonzero((rows != edge) & (columns >= left))
+            other = np.searchsorted(runs, runs[own] + down * width - left, "right") - 1
+            yield np.stack([own, other]).astype(np.int32)
 
 
 def drop_specks(labels: np.ndarray, min_area: int) -> np.ndarray:
-    """Give each region of under `min_area` pixels the class of its largest neighbour."""
-    check_min_area(min_area)
-    if min_area <= 1 or min_area >= labels.size:
-        return labels
-    from rasterio.features import sieve
+    """Give each region of under `min_area` pixels the class of its largest neighbour.
 
-    valid = labels >= 0 if labels.min() < 0 else None
-    return sieve(labels.astype(np.int32, copy=False), min_area, mask=valid, connectivity=8)
+    If that is small too, it follows that one's largest, as in GDAL's sieve. It stays as it is if
+    that never leads to a large region.
+    """
+    check_min_area(min_area)
+    if min_area <= 1:
+        return labels
+    regions = find_regions(labels)
+    areas = np.bincount(regions.owners, regions.lengths * (regions.owners > 0)).astype(int)
+    (second,) = np.nonzero(regions.runs % labels.shape[1])
+    largest = np.zeros_like(areas)  # as its area and then its id, in one number
+    for pair in chain(
+        [np.stack([second - 1, second])], _touching(regions.runs, labels.shape, True)
+    ):
+        ids = regions.owners[pair]
+        ids = ids[:, ids[0] != ids[1]]
+        np.maximum.at(largest, ids.ravel(), (areas[ids] * len(areas) + ids)[::-1].ravel())
+    own = np.arange(len(areas))
+    joins = np.where((areas < min_area) & (own > 0), largest % len(areas), own)
+    for _ in range(len(areas).bit_length()):
+        joins = joins[joins]
+    classes = np.insert(regions.labels, 0, -1)[np.where(areas[joins] < min_area, own, joins)]
+    return classes[regions.owners].repeat(regions.lengths).reshape(labels.shape)
 
 
 def check_min_area(min_area: int) -> None:

@@ -3,10 +3,11 @@ import pytest
 import rasterio
 import tifffile
 from PIL import Image
+from scipy.ndimage import binary_dilation
 from skimage import measure
 
 from pyscene.errors import InputError
-from pyscene.export.regions import find_regions, measure_objects
+from pyscene.export.regions import drop_specks, find_regions, measure_objects
 from tests.batch.runs import contents, errors, label, made, rows
 from tests.data.make import photo, write, write_map
 from tests.export.fixed import fixed_model
@@ -27,6 +28,24 @@ def test_objects_are_what_scikit_image_measures(shape):
         assert (found["area"], found["box"]) == (region.area, (left, top, right, bottom))
         assert found["centre"] == pytest.approx(np.add(region.centroid[::-1], 0.5))
         assert found["confidence"] == pytest.approx(region.intensity_mean, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_speck_follows_its_largest_neighbour(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(-1, 4, rng.integers(1, 14, 2))
+    ids = measure.label(labels, background=-1)
+    areas, expected = np.bincount(ids.ravel()), labels.copy()
+    for number in range(1, len(areas)):
+        joins = number
+        for _ in areas:
+            near = set(ids[binary_dilation(ids == joins, np.ones((3, 3)))]) - {0, joins}
+            if areas[joins] >= 5 or not near:
+                break
+            joins = max(near, key=lambda other: (areas[other], other))
+        if areas[joins] >= 5:
+            expected[ids == number] = labels[ids == joins][0]
+    np.testing.assert_array_equal(drop_specks(labels, 5), expected)
 
 
 def test_past_a_limit_each_class_is_one_region():
