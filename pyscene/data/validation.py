@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.names import BACKGROUND
 from pyscene.data.parallel import attempt_all
 from pyscene.errors import InputError
 
@@ -51,4 +52,10 @@ def validate(data: Dataset) -> ValidationReport:
             found.examples.setdefault(label, index)
     if not found.problems and not found.pixels.any():
         found.problems.append(f"no pixel has a label (unlabelled: {data.unlabelled})")
+    occurring = [data.classes[label] for label in found.examples]
+    if not found.problems and data.undrawn_background and occurring == [BACKGROUND]:
+        found.problems.append(
+            f"{data.entries[0].annotation}: no shape covers a pixel. Unless an image is a GeoTIFF, "
+            "coordinates are in pixels, right and down from its top left corner"
+        )
     return found

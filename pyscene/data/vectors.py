@@ -54,8 +54,15 @@ def _geojson(file: File) -> Iterator[tuple[str, str | None, dict[str, list[Any]]
         crs = f"{code[1]}:{code[2]}" if code[1] else "EPSG:4326"
     records = [feature.get("properties") or {} for feature in features]
     titles = dict.fromkeys(title for record in records for title in record)
-    fields = {title: [record.get(title) for record in records] for title in titles}
+    fields = {title: [_plain(record.get(title)) for record in records] for title in titles}
     yield file.path.stem, crs, fields, [feature.get("geometry", feature) for feature in features]
+
+
+def _plain(value: Any) -> Any:
+    """QuPath gives a class as a record of its name, or its several names, and its colour."""
+    if not isinstance(value, dict):
+        return value
+    return value.get("name") or ": ".join(value.get("names", ())) or None
 
 
 def _with_gdal(

@@ -176,3 +176,10 @@ def test_an_export_without_images_asks_for_them(tmp_path):
     write(tmp_path, {"coco.json": coco({1: "cat"}, {"a.jpg": [(1, SQUARE)]})})
     with pytest.raises(InputError, match="name their folder with --images"):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(8,), (4, 2), (1, 8), (1, 4, 2)])
+def test_a_polygon_may_be_numbers_or_points(tmp_path, shape):
+    outline = np.reshape(box(0, 0, 12, 24), shape).tolist()
+    write(tmp_path, {"a.jpg": None, "a.json": coco({1: "x"}, {"a.jpg": [(1, outline)]})})
+    assert band_names(open_dataset(tmp_path)) == ["x", "background", "background"]

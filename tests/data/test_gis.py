@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rasterio.warp import transform_geom
 
-from pyscene.data import open_dataset
+from pyscene.data import as_dataset, open_dataset
 from pyscene.errors import InputError
 from tests.data.make import band_names, named, photo, write, write_map
 
@@ -133,3 +133,23 @@ def test_a_file_is_only_what_its_name_says(tmp_path, name, content, message):
     pytest.importorskip("pyogrio")
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         open_dataset(write(tmp_path, {name: content, "a.jpg": None}))
+
+
+def test_qupaths_classification_is_the_class(tmp_path):
+    classes = [{"name": "Tumor", "color": [200, 0, 0]}, {"names": ["Tumor", "Positive"]}]
+    two_thirds(tmp_path, objectType=["annotation"] * 2, name=["a", "b"], classification=classes)
+    assert band_names(open_dataset(tmp_path)) == ["Tumor", "Tumor: Positive", ""]
+
+
+def test_a_text_that_is_the_same_for_different_codes_may_be_no_class(tmp_path):
+    with pytest.raises(InputError, match="--attribute"):
+        open_dataset(two_thirds(tmp_path, surveyed=["May", "May"], lc=[1, 2]))
+    assert open_dataset(two_thirds(tmp_path, kind=["roof", "roof"], id=[1, 2])).classes[1] == "roof"
+
+
+@pytest.mark.parametrize("box", [(13.1, 12.1, 13.101, 12.101), (1, -20, 9, -1)])
+def test_coordinates_that_are_no_pixels_do_not_leave_all_background(tmp_path, box):
+    shape = {"type": "Polygon", "coordinates": [ring(*box)]}
+    write(tmp_path, {"a.png": None, "a.geojson": collection([shape], {"class": ["roof"]})})
+    with pytest.raises(InputError, match="a.geojson: no shape covers a pixel"):
+        as_dataset(tmp_path)

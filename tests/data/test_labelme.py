@@ -174,3 +174,11 @@ def test_a_dragged_mask_lands_on_the_nearest_pixel(tmp_path):
 def test_line_strips_have_round_joints(tmp_path):
     data = open_dataset(one_frame(tmp_path, shape("x", [(0, 8), (25, 8), (25, 23)], "linestrip")))
     assert named(data)[6, 27] == "x"
+
+
+def test_a_file_goes_before_its_embedded_copy_but_not_before_another_picture(tmp_path):
+    deep = photo(7)[..., 0].astype(np.uint16) * 16
+    for seed, expected in (7, deep[..., None]), (8, photo(8)[..., [0, 0, 0]]):
+        document = labelme("a.png", shape("x"), imageData=encoded(photo(seed)[..., 0]))
+        write(tmp_path, {"a.png": deep, "a.json": document})
+        np.testing.assert_array_equal(open_dataset(tmp_path)[0].image, expected)

@@ -186,3 +186,9 @@ def test_images_that_an_export_does_not_cover_are_one_note(tmp_path):
     write(tmp_path / "task", {"SegmentationClass/3.png": bands(0, 1)})
     data = open_dataset(tmp_path / "task", images=tmp_path / "new")
     assert data.notes == ["8 other images have no mask, and are left out"]
+
+
+def test_cityscapes_from_datumaro_is_not_the_benchmark(tmp_path):
+    files = {"leftImg8bit/a_leftImg8bit.jpg": None, "gtFine/a_gtFine_labelIds.png": bands(0, 7)}
+    with pytest.raises(InputError, match="classes of its own"):
+        open_dataset(write(tmp_path, files | {"dataset_meta.json": {"labels": list("abcdefg")}}))

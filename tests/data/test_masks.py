@@ -9,6 +9,7 @@ from PIL.PngImagePlugin import PngInfo
 from scipy import ndimage
 
 from pyscene.data import open_dataset, palette
+from pyscene.data.colors import voc_color
 from pyscene.errors import InputError
 from pyscene.export.mask import write_mask
 from tests.data.make import (
@@ -640,3 +641,21 @@ def test_white_needs_a_name_where_a_table_has_several_objects(tmp_path):
     with pytest.raises(InputError, match="which class is white"):
         open_dataset(tmp_path)
     assert band_names(open_dataset(tmp_path, unlabelled=255), count=2) == ["background", ""]
+
+
+@pytest.mark.parametrize(
+    ("colors", "table"),
+    [
+        ([RED, GREEN, BLUE], COLOR_TABLE),
+        ([WHITE, BLACK, BLUE], "roof #ffffff\nlawn #000000\npool #1414c8"),
+        ([voc_color(i) for i in (1, 2, 4)], "background\nroof\nlawn\npath\npool"),
+    ],
+)
+def test_colour_masks_that_were_converted_to_grey(tmp_path, colors, table):
+    with_masks(tmp_path, Image.fromarray(bands(*colors)).convert("L"), table=table)
+    assert band_names(open_dataset(tmp_path)) == ["roof", "lawn", "pool"]
+
+
+def test_255_is_the_foreground_under_imagejs_inverting_palette(tmp_path):
+    with_masks(tmp_path, paletted(bands(0, 255), [(255 - i,) * 3 for i in range(256)]))
+    assert band_names(open_dataset(tmp_path), count=2) == ["background", "foreground"]

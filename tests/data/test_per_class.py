@@ -114,3 +114,13 @@ def test_masks_named_by_hashes_are_objects(tmp_path):
     with pytest.raises(InputError, match="--instances"):
         open_dataset(tmp_path)
     assert open_dataset(tmp_path, instances=True).classes == ("background", "foreground")
+
+
+@pytest.mark.parametrize("tags", [("mask", "mask_1"), ("cat_0f3a9c1e", "cat_b27d04aa")])
+def test_a_second_object_is_no_second_class(tmp_path, tags):
+    layers = zip(tags, (bands(255, 0, 0), bands(0, 255, 0)), strict=True)
+    write(tmp_path, {"a.png": None} | {f"a_{tag}.png": mask for tag, mask in layers})
+    with pytest.raises(InputError, match="objects or classes"):
+        open_dataset(tmp_path)
+    data = open_dataset(tmp_path, instances=True)
+    assert band_names(data) == ["foreground", "foreground", "background"]

@@ -34,6 +34,12 @@ TABLES = {
     "1 euro\n2 euro": [Row("1 euro"), Row("2 euro")],
     "café terrace 1\nzone 2 7": IDS,
     "1. café terrace\n7) zone 2": IDS,
+    "1 -> café terrace\n7 => zone 2": IDS,
+    "café terrace → 1\nzone 2 – 7": IDS,
+    "1 café terrace  # with chairs\n7 zone 2": IDS,
+    "names:\n  * café terrace\n  * zone 2": NAMES,
+    "'café terrace',\n'zone 2',": NAMES,
+    "0_road\n1_car": [Row("0_road"), Row("1_car")],
     "1 - café terrace\n7 - zone 2": IDS,
     "Street survey 2024, final\n1,café terrace\n7,zone 2": IDS,
     "code,name\n1,café terrace\n7,zone 2": IDS,
@@ -107,6 +113,9 @@ def test_json_python_and_command_line_forms(tmp_path):
         ("wall\nsign, label\nbed, cot", "one class or several"),
         ("code\n0\n1", "could be a title"),
         ("road 0\ncar 1\ncar 2", "ids or parts of names"),
+        ("Class 2: car\nClass 0: road", "ids or parts of names"),
+        ("1-road\n2-car", "ids or parts of names"),
+        ("item {\n id: 1\n name: 'a'\n}", "neither a class name nor"),
         ("background\ncar 1\nroad 2", "'background' is not in the form"),
         ("name,id,trainId\nroad,7,0\ncar,26,13", "could be 'id' or 'trainId'; give --classes"),
         ("id,de,fr\n0,Weg,voie\n1,See,lac", "which column holds the class names"),
@@ -161,6 +170,8 @@ def test_letter_case_counts_only_where_it_tells_classes_apart():
     ("document", "rows"),
     [
         ({"id2label": {"1": "café terrace", "7": "zone 2"}, "model_type": "x"}, IDS),
+        ({"names": ["café terrace", "zone 2"], "ids": [1, 7]}, IDS),
+        ({"classes": ["café terrace", "zone 2"], "palette": [RED, BLUE]}, COLORS),
         ([{"name": "café terrace", "value": 1}, {"name": "zone 2", "value": 7}], IDS),
         ({"café terrace": {"id": 1, "color": RED}, "zone 2": {"id": 7, "color": BLUE}}, BOTH),
         (
@@ -174,7 +185,14 @@ def test_letter_case_counts_only_where_it_tells_classes_apart():
             COLORS,
         ),
     ],
-    ids=["Hugging Face", "records", "records by name", "Supervisely"],
+    ids=[
+        "Hugging Face",
+        "two lists",
+        "mmsegmentation",
+        "records",
+        "records by name",
+        "Supervisely",
+    ],
 )
 def test_json_records(tmp_path, document, rows):
     assert list(as_table(write(tmp_path, {"t.json": document}) / "t.json").rows) == rows

@@ -58,6 +58,8 @@ def read(source: Source) -> Dataset | None:
         return mask_dataset(source, "CVAT Cityscapes", pairs, table, drawn=True)
     if source.classes:
         return mask_dataset(source, "Cityscapes", pairs, source.classes)
+    if own := source.find("dataset_meta.json"):  # Datumaro's, which has no ids
+        raise InputError(f"{own[0]}: has classes of its own; give their ids with --classes")
 
     source.refuse_options("Cityscapes")
     ids = range(len(CLASSES)) if "train" in ending else CLASSES

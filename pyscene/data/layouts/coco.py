@@ -158,10 +158,8 @@ def _id(value: Any) -> str:
 def _outline(segmentation: Any) -> Any:
     if not isinstance(segmentation, list):
         return segmentation
-    is_flat = segmentation and not isinstance(segmentation[0], list)
-    return [
-        polygon for polygon in ([segmentation] if is_flat else segmentation) if len(polygon) >= 6
-    ]
+    is_one = all(np.size(item) <= 2 for item in segmentation)  # its numbers, or its points
+    return [part for part in ([segmentation] if is_one else segmentation) if np.size(part) >= 6]
 
 
 def _with_images(frames: list[_Frame], source: Source) -> list[tuple[str, File, _Frame]]:

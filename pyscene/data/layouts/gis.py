@@ -24,8 +24,10 @@ from pyscene.data.vectors import Layer
 from pyscene.errors import InputError
 
 LAYOUT = "GIS polygons"
-_CLASS_TITLE = re.compile(r"(class|label|category)_?(name|id|code|value)?s?", re.I)
-_OWN_TITLE = re.compile(r"(object|f|g|ogc_f)?id|area|confidence", re.I)  # never a class unasked
+_CLASS_TITLE = re.compile(r"(class(ification)?|label|category)_?(name|id|code|value)?s?", re.I)
+_OWN_TITLE = re.compile(
+    r"(object|f|g|ogc_f)?id|objecttype|area|confidence", re.I
+)  # never a class unasked
 
 
 def read(source: Source) -> Dataset | None:
@@ -111,7 +113,11 @@ def _feature_names(source: Source, layer: Layer, is_one_of_several: bool) -> lis
         return [FOREGROUND if source.instances else tidy(layer.name)] * len(layer.polygons)
     if not source.attribute:
         title = _class_attribute(fields)
-        if {t.lower() for t in fields} <= {"fid", "objectid"} and not is_one_of_several:
+        if {t.lower() for t in fields} <= {
+            "fid",
+            "objectid",
+            "objecttype",
+        } and not is_one_of_several:
             return [FOREGROUND] * len(layer.polygons)
     if not title:
         raise InputError(
@@ -144,7 +150,13 @@ def _class_attribute(fields: dict[str, list[Any]]) -> str | None:
         return None
     values = list(map(str, fields[found[0]]))
     names_each = len(set(values)) == len(values) > 10  # such as parcels, or addresses
-    return None if names_each and not titled else found[0]
+    has_rival = any(  # codes that tell apart what the text, which may be a date, does not
+        all(isinstance(code, int | None) for code in codes)
+        and len(set(zip(values, codes, strict=True))) > len(set(values))
+        and (len(set(codes)) < len(codes) or len(set(values)) == 1 and not _OWN_TITLE.fullmatch(t))
+        for t, codes in fields.items()
+    )
+    return found[0] if titled or not (names_each or has_rival) else None
 
 
 class _Polygons:

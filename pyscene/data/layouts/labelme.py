@@ -3,6 +3,8 @@
 import base64
 import math
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
@@ -50,7 +52,7 @@ def is_labelme(document: Any) -> bool:
 def read(source: Source) -> Dataset | None:
     photos = source.photos
     finder, uses, problems = Finder(photos), Counter[str](), []
-    frames: dict[File, File | None] = {}  # each annotation's image, unless it is embedded
+    frames: dict[File, File | Callable[[], np.ndarray]] = {}  # each annotation's image
     seen: set[File | None] = set()
     for file in source.ending_in(".json"):
         try:
@@ -67,7 +69,8 @@ def read(source: Source) -> Dataset | None:
         elif not image and not document.get("imagedata"):
             source.notes.append(f"{file}: has no image ({document.get('imagepath')})")
         else:
-            frames[file] = None if document.get("imagedata") else image
+            embedded = partial(_embedded_image, file, image)
+            frames[file] = image if image and not document.get("imagedata") else embedded
             uses.update(shape.label for shape in drawn)
     if not seen:
         return None
@@ -76,7 +79,7 @@ def read(source: Source) -> Dataset | None:
     source.problems += problems + [
         f"{image}: has two annotations, {owners[image]} and {file}"
         for file, image in frames.items()
-        if image and owners.setdefault(image, file) != file
+        if isinstance(image, File) and owners.setdefault(image, file) != file
     ]
     source.leave_out([photo for photo in photos if photo not in seen], "annotation")
 
@@ -84,7 +87,7 @@ def read(source: Source) -> Dataset | None:
     entries = [
         Entry(
             name_within(file, ["annotations", "ann"]),
-            image or partial(_embedded_image, file),
+            image,
             partial(_labels, file, numbers),
             file,
             split_of(file.folders),
@@ -183,9 +186,16 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
             draw.bitmap(origin, Image.fromarray(patch > 0), fill=number)
 
 
-def _embedded_image(file: File) -> np.ndarray:
+def _embedded_image(file: File, image: File | None) -> np.ndarray:
+    """labelme may embed a recompressed or 8-bit copy, so a file of the same picture goes first."""
     with file.expecting("labelme"):
-        return read_bands(_decode(file.read_json()["imagedata"], f"{file}, its embedded image"))
+        copy = read_bands(_decode(file.read_json()["imagedata"], f"{file}, its embedded image"))
+    with suppress(InputError), np.errstate(invalid="ignore"):
+        if image and (pixels := read_bands(image)).shape[:2] == copy.shape[:2]:
+            greys = (Image.fromarray(p[..., :3].mean(2, dtype="f4")) for p in (pixels, copy))
+            if np.corrcoef([np.ravel(grey.resize((64, 64))) for grey in greys])[0, 1] > 0.99:
+                return pixels
+    return copy
 
 
 def _decode(text: Any, name: str) -> Image.Image:

@@ -135,7 +135,7 @@ def _class_names(source: Source, layers: list[Layers], is_chosen: bool) -> dict[
             raise InputError(f"{source.classes.origin}: must have the masks' numbers as its ids")
         source.check_title(source.classes, [by_id[name] for name in names.values()])
         return {tag: by_id[name] for tag, name in names.items()}
-    kinds = {re.sub(r"[0-9a-f]{16,}|\d+", "", name) for name in names.values()}  # or hashes
+    kinds = {re.sub(r"[\W_]*([0-9a-f]{8,}|\d+)", "", name) for name in names.values()}  # or hashes
     if len(kinds) < len(names) and not is_chosen:
         source.problems.append(
             f"{[*layers[0].values()][0]}: the numbers of an image's masks could be objects or "

@@ -1,5 +1,8 @@
 """Name the ids of masks that hold ids."""
 
+import numpy as np
+
+from pyscene.data.colors import voc_color
 from pyscene.data.masks.antialiasing import (
     MANY_BLENDS,
     SMALL_ID,
@@ -104,6 +107,8 @@ def _name_levels(ids: list[int], table: Table | None) -> dict[int, str] | None:
     if not table:
         names = [BACKGROUND, FOREGROUND] if ids[:-1] == [0] else list(map(str, ids))
         return dict(zip(ids, names, strict=True)) if are_even(ids) else None
+    if by_grey := _as_luminance(table, ids):
+        return by_grey
     if any(row.id == ids[-1] for row in table.rows) or (are_counted(ids) and not are_even(ids)):
         return None
     if len(ids) > 2 and any(row.id in ids[1:] for row in table.rows):
@@ -141,6 +146,14 @@ def _check_void(stats: MaskStatistics, ids: list[int], table: Table | None, is_v
         )
 
 
+def _as_luminance(table: Table, ids: list[int]) -> dict[int, str] | None:
+    """Masks in the table's colours, or else in VOC's, that were converted to grey."""
+    colors = {row.name: row.color or voc_color(number) for number, row in table.by_id.items()}
+    greys = {name: np.dot(color, (0.299, 0.587, 0.114)) for name, color in colors.items()}
+    fits = {i: [name for name, grey in greys.items() if abs(grey - i) < 1] for i in ids}
+    return {i: fits[i][0] for i in ids} if all(len(f) == 1 for f in fits.values()) else None
+
+
 def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> dict[int, str]:
     """The ids of names that came as a plain list."""
     names, top = table.names, max(ids, default=0)
@@ -161,6 +174,8 @@ def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> 
             f"{table.origin}: names {len(names)} classes, but the masks' ids run from 0 to {top}. "
             "If 0 is unlabelled, pass --unlabelled 0; if it is a class, name it first"
         )
+    if top > len(names) and (by_grey := _as_luminance(table, ids)):
+        return by_grey
     if top > len(names) == len(ids) and (0 in ids or not first_is_filler):
         in_order = dict(zip(ids, names, strict=True))
         source.notes.append(f"{table.origin}: its names go to the masks' ids in order, {in_order}")

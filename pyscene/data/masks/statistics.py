@@ -65,6 +65,7 @@ def gather_statistics(files: list[File], table: Table | None, source: Source) ->
     decoding = Decoding(table.colors if table else (), keep_zero=source.undrawn == "background")
     stats = _gather(files, table, decoding, source.instances)
     is_binary = "palette" in stats.kinds and stats.colors.counts.keys() == {0, 255 * GREY}
+    is_binary &= stats.ids.counts.keys() != {0, 255}  # ImageJ may show its 255 in black
     is_grey = _has_grey_palettes(stats) or (is_binary and not table)
     if is_grey and not (stats.table or table and table.colors):
         stats = _gather(files, table, replace(decoding, grey_palettes=True), source.instances)

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Mapping, Set
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,12 @@ _FILE_NAME = re.compile(
 )
 # Comments (but not "#1 grade" or "#ff0000 roof"), Excel's separator line and Markdown's rule.
 _SKIPPED = re.compile(r"#+(\s|$|label:)|sep=.$|\|[-:| ]+$", re.I)
-# A Python or JSON literal, or a list with dashes, whatever the file is called.
-_YAML = re.compile(r"\[\s*['\"](?s:.*)\]|\[[^\n]*,[^\n]*\]|\{(?s:.*)\}|(- [^\n]+\n)+- [^\n]+")
+_DECORATION = re.compile(r"^[-*•] +|\s+# .*")  # a bullet, or a comment after the text
+# A Python or JSON literal, whatever the file is called.
+_YAML = re.compile(r"\[\s*['\"](?s:.*)\]|\[[^\n]*,[^\n]*\]|\{(?s:.*)\}")
 _PICTURE = re.compile(rf"\w\.({'|'.join(s[1:] for s in PICTURE_SUFFIXES)})\b".encode(), re.I)
 _LISTS = ("id2label", "classes", "categories", "labels", "names")  # keys of a larger document
+_VALUES = ("ids", "values", "palette", "colors")  # of a list that runs beside the names
 _MAX_LINE = 1000
 
 
@@ -74,7 +77,7 @@ def read_table(file: File) -> Table:
         return from_python(file.read_json(MAX_TABLE_BYTES, key=str), str(file))
     texts = file.read_lines(MAX_TABLE_BYTES)
     lines = {
-        f"{file}, line {number}": line
+        f"{file}, line {number}": _DECORATION.sub("", line)
         for number, line in enumerate(texts, 1)
         if line.strip(',;\t" ') and not _SKIPPED.match(line)
     }
@@ -96,6 +99,9 @@ def from_python(classes: Any, origin: str) -> Table:
         inner = {str(key).lower(): value for key, value in classes.items()}
         lists = (inner[key] for key in _LISTS if _is_collection(inner.get(key)))
         classes = next(lists, classes)
+        values = next((inner[key] for key in _VALUES if key in inner), None)
+        if isinstance(classes, list) and isinstance(values, list):
+            classes = [_record(*pair, by_name=True) for pair in zip_longest(classes, values)]
     if isinstance(classes, str | Set) or not isinstance(classes, Iterable):
         raise InputError(f"{origin}: expected a list of names, or names by id or colour")
     if isinstance(classes, Mapping):

@@ -8,8 +8,8 @@ from pyscene.data.tables.columns import role_of
 from pyscene.data.tables.rows import NUMBER_IT, RGB, Row, Table, as_row, title_problem
 from pyscene.errors import InputError
 
-_GAP = r"(?:\s+-\s+|[\s,;:=|]+)"
-_MARK = r"\s*(?:[\t,;:=|]|\s-\s)\s*"  # more than the mere space that "zone 1" has
+_MARK = r"\s*(?:[-=]+>|[\t,;:=|→]|\s[-–—]\s)\s*"  # more than the mere space that "zone 1" has
+_GAP = rf"(?:{_MARK}|[\s,;:=|]+)"
 _ID = r'"?(?P<id>-?\d+)(?:\.0)?"?'
 _NAME = r'(?P<name>"?[^"\s,;:=|].*?)'
 _COLOR = rf'"?(?P<color>{RGB})"?'
@@ -33,6 +33,7 @@ _HEADING = re.compile(r".*:|class(es)?|labels|names|categories|(class|label)[ _]
 _TITLE_WORD = re.compile(
     r"\b(classes|labels|categories|names|legend|(class|label) list|dataset|class ?map)\b"
 )
+_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
 _RULE = re.compile(r"[-=_*]{3,}")
 
 
@@ -51,13 +52,8 @@ def by_form(lines: dict[str, str], is_csv: bool) -> list[Row]:
             return rows
     numbered = [match for line in lines.values() if (match := _NAME_AND_ID.fullmatch(line))]
     names = [match["name"].lower() for match in numbered]
-    if len(set(names)) > 1:
-        if len(set(names)) < len(names) == len(lines):
-            raise InputError(
-                f"{next(iter(lines))}: the numbers could be ids or parts of names; {NUMBER_IT}"
-            )
-        if len(set(names)) == len(names) and (rows := _in_form(_NAME_AND_ID, lines)):
-            return rows
+    if 1 < len(set(names)) == len(names) and (rows := _in_form(_NAME_AND_ID, lines)):
+        return rows
     return _plain_list(lines)
 
 
@@ -125,7 +121,8 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
     """Names in the order of their ids, where a line too many or too few shifts all that follow."""
     names: list[tuple[str, str]] = []
     for where, line in lines.items():
-        if "::" in line or line.lower() == "pixel value":  # a damaged CVAT or Roboflow table
+        # A damaged table of CVAT or Roboflow, or source code.
+        if re.search(r"::|^pixel value$|[{\[]$|^\(['\"]", line, re.I):
             raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
         delimiter = next((mark for mark in "\t;" if mark in line), ",")
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -135,7 +132,12 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
                 f"{where}: {line!r} could be one class or several; give each class a line, and "
                 "put a name that has a comma in double quotes"
             )
-        names += [(where, cell.strip("'") if len(cells) > 1 else cell) for cell in cells]
+        names += [(where, re.sub(r"^'(.*)'$", r"\1", cell)) for cell in cells]
+    numbers = [list(map(int, _NUMBER.findall(name))) for _, name in names]
+    words = {_NUMBER.sub("", name.lower()) for _, name in names}
+    count_up = all(i in own for i, own in enumerate(numbers)) and len(words) == len(names)
+    if all(numbers) and len(words) > 1 and not count_up:
+        raise InputError(f"{names[0][0]}: the numbers could be ids or parts of names; {NUMBER_IT}")
     if len(names) > 1:
         (where, first), others = names[0], [name for _, name in names[1:]]
         is_odd = first == str(len(others)) and not any(map(str.isdigit, others))
