@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyscene.data.tree import PICTURE_SUFFIXES, list_files
+from pyscene.data.videos import VIDEO_SUFFIXES
 from pyscene.errors import InputError
 from pyscene.export import png, tiff, video
 from pyscene.files import describe
@@ -39,7 +40,7 @@ class Job(NamedTuple):
 
     @property
     def is_video(self) -> bool:
-        return self.image.suffix.lower() in video.SUFFIXES
+        return self.image.suffix.lower() in VIDEO_SUFFIXES
 
     def owns(self, source: str, content: str) -> bool:
         """Whether an output with this source is of this image, whose bytes have the hash `content`.
@@ -103,7 +104,7 @@ def plan(
     inputs: Iterable[Path], output: Path, problems: dict[Path, str], videos: bool = False
 ) -> list[Job]:
     """A job for each file, and each picture or video in a folder. No two have the same name."""
-    kinds = PICTURE_SUFFIXES | video.SUFFIXES if videos else PICTURE_SUFFIXES
+    kinds = PICTURE_SUFFIXES | VIDEO_SUFFIXES if videos else PICTURE_SUFFIXES
     resolved = cache(Path.resolve)
     found: dict[str, Job] = {}  # by the image's place
     identities = set()

@@ -18,6 +18,7 @@ from pyscene.data.decoding import check_page, check_size, decoding, masked, upri
 from pyscene.data.rasters import open_raster
 from pyscene.data.tiffs import MAX_BANDS, is_tiff, list_pages, open_tiff
 from pyscene.data.tree import File
+from pyscene.data.videos import VIDEO_SUFFIXES, read_frame
 from pyscene.errors import InputError
 from pyscene.files import StrPath
 
@@ -31,7 +32,7 @@ def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
 
     Args:
         image: A path, a PIL image, or an H×W or H×W×C array of up to 32 bands.
-        page: Which picture of a stack or an animation, from 0.
+        page: Which picture of a stack, an animation or a video, from 0.
 
     Returns:
         H×W×C. An ordinary 8-bit picture, in grey or colour, is H×W×3 uint8. A file's alpha is no
@@ -51,6 +52,8 @@ def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
             return _bands_of(image, name)
     file = _as_file(image)
     page = page if file.page is None else file.page
+    if page is not None and file.location.suffix.lower() in VIDEO_SUFFIXES:
+        return read_frame(file, page)
     if is_tiff_file(file):
         with open_raster(file, str(file), page) as raster:
             check_size(*raster.shape[::-1], str(file))

@@ -11,7 +11,7 @@ from PIL import Image
 from pyscene.checksums import CHECKSUM_LENGTH, append_checksum, file_has_checksum
 from pyscene.data.colors import Color
 from pyscene.data.counting import count_labels
-from pyscene.data.videos import VIDEO_SUFFIXES, open_video, pixels_of
+from pyscene.data.videos import open_video, pixels_of
 from pyscene.export.overwrite import Record
 from pyscene.visualization.overlay import (
     MAX_LEGEND,
@@ -22,7 +22,6 @@ from pyscene.visualization.overlay import (
     resize_labels,
 )
 
-SUFFIXES = VIDEO_SUFFIXES
 MAX_SIDE = 1280
 """Of the overlay's picture."""
 _LEGEND_FRAMES = 6  # figures that change with every frame cannot be read
