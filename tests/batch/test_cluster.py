@@ -44,6 +44,13 @@ def client(cluster):
     return cluster
 
 
+def command(frames, output, model, address):
+    arguments = ["label", frames, "-o", output, "-m", model, "--scheduler", address, "--device=cpu"]
+    with pytest.raises(SystemExit) as stopped:
+        main(list(map(str, arguments)))
+    return stopped.value.code
+
+
 def die_on(client, moment, marker=None):
     """Kill a worker as it puts a file in place: once if there is a marker, else every time."""
 
@@ -76,23 +83,8 @@ def test_workers_give_the_same_files_and_load_the_model_once(
 
     client.run(count_loads)
     monkeypatch.chdir(tmp_path)  # the workers' folder is another
-    address = client.scheduler.address
-    with pytest.raises(SystemExit) as stopped:
-        main(
-            [
-                "label",
-                str(frames),
-                "-o",
-                "out",
-                "-m",
-                str(model_file),
-                "--scheduler",
-                address,
-                "--device",
-                "cpu",
-            ]
-        )
-    assert (stopped.value.code, contents(tmp_path / "out")) == (0, clean)
+    assert command(frames, "out", model_file, client.scheduler.address) == 0
+    assert contents(tmp_path / "out") == clean
     assert made(label(frames, "out", model_file, scheduler=client)) == []
     loads = [pid for _, pid in client.get_events("load")]
     assert sorted(loads) == sorted(client.run(os.getpid).values())
@@ -114,7 +106,9 @@ def test_a_run_that_is_left_resumes(client, frames, model, clean, tmp_path):
 
 
 @pytest.mark.parametrize("difference", ["other code", "an older release"])
-def test_a_worker_with_another_pyscene_is_refused(client, frames, model, tmp_path, difference):
+def test_a_worker_with_another_pyscene_is_refused(
+    client, frames, model_file, tmp_path, capsys, difference
+):
     def change():
         from pyscene.batch import cluster
 
@@ -130,8 +124,9 @@ def test_a_worker_with_another_pyscene_is_refused(client, frames, model, tmp_pat
     client.run(change)
     try:
         with pytest.raises(InputError, match="worker has no pyscene, or another"):
-            label(frames, tmp_path, model, scheduler=client)
-        assert contents(tmp_path) == {}
+            label(frames, tmp_path, model_file, scheduler=client)
+        assert command(frames, tmp_path, model_file, client.scheduler.address) == 1
+        assert ("or another" in capsys.readouterr().err, contents(tmp_path)) == (True, {})
     finally:
         client.run(restore)
 
@@ -152,7 +147,7 @@ def test_an_image_that_kills_every_worker_is_named(client, frames, model, tmp_pa
     assert list(contents(tmp_path)) == [*masks, "classes.csv", "images.csv"]
 
 
-def test_the_scheduler_needs_no_pyscene(frames, model, clean, tmp_path):
+def test_the_scheduler_needs_no_pyscene(frames, model_file, clean, tmp_path):
     code = (
         "import asyncio, sys; sys.modules['pyscene'] = None\n"
         "from distributed import Scheduler\n"
@@ -166,11 +161,11 @@ def test_the_scheduler_needs_no_pyscene(frames, model, clean, tmp_path):
     async def run(address):
         place = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         async with distributed.Worker(address, nthreads=1, **place):
-            return await asyncio.to_thread(label, frames, tmp_path, model, scheduler=address)
+            return await asyncio.to_thread(command, frames, tmp_path, model_file, address)
 
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as job:
         try:
-            assert errors(asyncio.run(run(job.stdout.readline().strip()))) == []
+            assert asyncio.run(run(job.stdout.readline().strip())) == 0
         finally:
             job.kill()
     assert contents(tmp_path) == clean

@@ -1,7 +1,12 @@
 """Files as users have them, and commands that could lose their work, through the command line."""
 
+import errno
 import json
+import select
 import shutil
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +17,25 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 import pyscene
-from tests.data.make import BLUE, RED, bands, box, coco, labelme, shape, write, write_map
-from tests.scenes import LANDSCAPE, landscapes
+from tests.batch.runs import rows
+from tests.data.make import (
+    BLUE,
+    RED,
+    bands,
+    box,
+    coco,
+    encoded,
+    labelme,
+    photo,
+    shape,
+    write,
+    write_map,
+)
+from tests.data.test_masks import BLOB, discs, soft, with_map
+from tests.export.fixed import fixed_model
+from tests.export.test_cvat import scene, through_cvat
+from tests.scenes import LANDSCAPE, landscapes, save_backbone
+from tests.training.test_pretrained import frames
 
 IDS = {"images/a.jpg": None, "masks/a.png": bands(0, 1, 1)}
 NAMED = {"road": "33.33%", "car": "66.67%"}
@@ -32,9 +54,14 @@ def drawn(height):
     return coco({1: "leaf"}, {"a.jpg": [(1, [box(0, 0, 9, height)])]})
 
 
+def with_mask(*masks):
+    images = {f"images/{index}.jpg": None for index in range(len(masks))}
+    return images | {f"masks/{index}.png": mask for index, mask in enumerate(masks)}
+
+
 def shares(report):
-    rows = (line.rsplit(maxsplit=2) for line in report.splitlines() if line.count("%") == 1)
-    return {row[0].strip("■█ "): row[1] for row in rows if row[1].endswith("%") and len(row) == 3}
+    cells = (line.rsplit(maxsplit=2) for line in report.splitlines() if line.count("%") == 1)
+    return {row[0].strip("■█ "): row[1] for row in cells if row[1].endswith("%") and len(row) == 3}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +116,9 @@ def test_check_reads(run, files, expected):
     [
         (IDS | {"classes.txt": "label\nbottle"}, "could be a title"),
         (IDS | {"classes.txt": "Land cover\nRoad\nCar"}, "could be a title"),
+        (IDS | {"classes.txt": "Street\nRoad\nCar"}, "could be a title"),
+        (with_mask(discs(*range(1, 13))), "--instances"),
+        (with_mask(discs(1, 2), discs(1)), "--instances"),
         (IDS | {"1st_manual/a_manual1.gif": bands(0, 255)}, "has two masks"),
         ({"a.jpg": None, "train.json": drawn(5), "val.json": drawn(9)}, "labelled differently"),
         ({"task-1-annotation-1-by-1-tag-leaf-0.png": bands(0, 255)}, "In Label Studio, export"),
@@ -200,9 +230,12 @@ def test_a_turned_photo_with_a_mistyped_exif_tag(run, model_file):
 
 @pytest.fixture
 def fit(run, tiny):
-    settings = {k: v for k, v in tiny.items() if k not in ("epochs", "progress")}
-    options = [f"--set={k}={v}" for k, v in (settings | {"short_side": 112}).items()]
-    return lambda *data: run("fit", *data, "-o", "m.safetensors", "--epochs", 10, *options)
+    def fit(*data, **changes):
+        settings = (tiny | {"short_side": 112} | changes).items()
+        options = [f"--set={k}={v}" for k, v in settings if k not in ("epochs", "progress")]
+        return run("fit", *data, "-o", "m.safetensors", "--epochs", 10, *options)
+
+    return fit
 
 
 def write_radar(root, order=(0, 1, 2, 3), glint=False):
@@ -242,3 +275,220 @@ def test_scribbles_on_one_image_give_no_estimate(fit):
 
 def test_several_datasets_are_scored_as_one(export, model_file):
     assert len(pyscene.evaluate(model_file, [export, export]).per_image) == 3
+
+
+def test_a_second_card_at_the_same_place_leaves_the_first_ones_mask(run, model_file):
+    masks = set()
+    for image, _ in landscapes(2):
+        done = run("label", write(Path("card"), {"a.png": image}), "-o", "out", "-m", model_file)
+        masks.add(Path("out/a.png").read_bytes())
+    (copy,) = Path("out").glob("*/a.png")
+    assert masks == {copy.read_bytes(), Path("out/a.png").read_bytes()}
+    assert str(copy.parent) in done.err
+
+
+def test_the_next_edit_removes_what_a_killed_one_left(run, export, model_file):
+    model = Path(shutil.copy(model_file, "m.safetensors")).absolute()
+    command = [sys.executable, "-m", "tests.batch.runs", "SIGKILL", model.name]
+    killed = subprocess.run([*command, "add", export, "-m", model], cwd=Path(__file__).parents[2])
+    assert (killed.returncode, model.read_bytes()) == (-9, model_file.read_bytes())
+    assert run("add", export, "-m", model).status == 0
+    assert list(Path.cwd().iterdir()) == [model]
+
+
+@pytest.mark.parametrize("locks", ["node-local", "unsupported"])
+def test_a_run_beside_another_machines(run, export, model_file, monkeypatch, locks):
+    def flock(*_):
+        if locks == "unsupported":
+            raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    next(first := pyscene.label_files(export / "images/train", "out", model_file, progress=False))
+    monkeypatch.setattr("pyscene.files._machine", lambda: "0" * 8, raising=False)
+    assert run("label", export / "images/val", "-o", "out", "-m", model_file).status == 0
+    assert [outcome.error for outcome in first] == [None] * 11
+    assert len(rows(Path("out/images.csv"))) == 15
+
+
+def test_labelmes_class_list_follows_the_model(run, model_file):
+    write(
+        Path("new"), {"a.jpg": None, "a.json": labelme("a.jpg", shape("sun", [(0, 0), (20, 20)]))}
+    )
+    run("add", "new", "-m", model_file, "-o", "more")
+    for model in model_file, "more":
+        run("label", "new", "-o", "out", "-m", model, "--format", "labelme")
+    assert Path("out/labels.txt").read_text().split() == [*LANDSCAPE, "sun"]
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_a_round_trip_through_cvat(run, model, model_file, monkeypatch, corrected):
+    def correct(shapes, ids):
+        (ball,) = (shape for shape in shapes if list(shape.get_bbox()[:2]) == [10, 10])
+        ball.label = ids["ground" if corrected else "ball"]
+
+    labels = scene()
+    write(Path("photos"), {"a.jpg": photo(0, *labels.shape)})
+    with monkeypatch.context() as patch:
+        patch.setattr(pyscene, "load", lambda *_: fixed_model(lambda _: labels, model.classes))
+        assert run("label", "photos", "-o", "out", "--format", "cvat").status == 0
+    path = through_cvat(Path.cwd(), correct=correct)
+    labels[10:50, 10:50] = 1 if corrected else 2
+    found = shares(run("check", path, "--images", "photos").out)
+    assert float(found["ball"][:-1]) == pytest.approx(100 * (labels == 2).mean(), abs=0.6)
+    assert run("add", path, "--images", "photos", "-m", model_file, "-o", "m").status == 0
+    assert pyscene.load("m").classes == model.classes
+
+
+@pytest.mark.parametrize(
+    ("drawn", "inside"),
+    [
+        (shape("x", [(3.6, 2.7), (5.6, 4.7)], "mask", mask=encoded(BLOB[11:14, 11:14])), (5, 6)),
+        (shape("x", [(0, 8), (25, 8), (25, 23)], "linestrip"), (6, 27)),
+    ],
+    ids=["dragged mask", "round joint"],
+)
+def test_shapes_lie_where_labelme_draws_them(run, drawn, inside):
+    write(Path("data"), {"a.jpg": None, "a.json": labelme("a.jpg", drawn)})
+    (pixel := bands(255))[inside] = 1
+    write(Path("one"), {"a.png": pixel, "classes.txt": "0 background\n1 x"})
+    done = run("evaluate", "data", "--predictions", "one", "--json")
+    assert json.loads(done.out)["pixel_accuracy"] == pytest.approx(1 / pixel.size)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "expected"),
+    [
+        (with_mask(*[soft(BLOB)] * 3, bands(90, 255)), [], ["background", "foreground"]),
+        (with_mask(bands(51, 102, 153, 204, 255)), [], ["51", "102", "153", "204", "255"]),
+        (with_mask(discs(*range(1, 13))), ["--instances"], ["background", "foreground"]),
+        (
+            {"images/21_training.tif": None, "mask/21_training_mask.gif": bands(255)}
+            | {"1st_manual/21_manual1.gif": BLOB},
+            ["--masks", "1st_manual"],
+            ["background", "foreground"],
+        ),
+    ],
+    ids=["soft and a stray", "stretched", "instances", "field of view"],
+)
+def test_check_finds_the_classes(run, files, options, expected):
+    assert list(shares(run("check", write(Path("data"), files), *options).out)) == expected
+
+
+@pytest.mark.parametrize(
+    ("mask", "options"),
+    [
+        (bands(0, 1, 2), {"nodata": 0}),
+        (bands(np.nan, 1, 2, dtype="f4"), {"nodata": np.nan}),
+        (bands(1, 2, 2), {"transform": rasterio.Affine(0.3, 0, 5e5 + 3.6, 0, -0.3, 54e5)}),
+    ],
+    ids=["zero", "NaN", "shifted"],
+)
+def test_where_a_label_raster_has_no_data_there_is_no_label(run, mask, options):
+    done = run("check", with_map(Path("data"), mask, **options))
+    assert shares(done.out) == {"1": "50.00%", "2": "50.00%"}
+
+
+def test_a_jpeg_compressed_tiff_is_refused_as_a_jpeg_is(run):
+    with_map(Path("data"), bands(RED, BLUE), compress="jpeg")
+    assert "compression changes a mask's values" in " ".join(run("check", "data").err.split())
+
+
+@pytest.mark.parametrize(
+    ("store", "options"),
+    [
+        (lambda signal: np.uint16([0 * signal + 500, signal]), {"imagej": True}),
+        (lambda signal: np.float32(signal / 12), {}),
+        (lambda signal: np.float32(signal / 4000 - 0.3), {}),
+    ],
+    ids=["second channel", "0 to 255", "negative"],
+)
+def test_fit_and_label_read_any_values_alike(run, fit, store, options):
+    for index, (image, labels) in enumerate(landscapes(4)):
+        write(Path("data"), {f"masks/{index}.png": np.uint8(labels), f"images/{index}.tif": b""})
+        tifffile.imwrite(f"data/images/{index}.tif", store(image[..., 0] * 12.0), **options)
+    assert fit("data").status == 0
+    assert run("label", "data/images", "-o", "out", "-m", "m.safetensors").status == 0
+    assert (np.asarray(Image.open("out/3.png")) == labels).mean() > 0.9
+
+
+def test_one_bright_pixel_leaves_the_rest_of_a_bundled_models_mask(run):
+    deep = landscapes(1)[0][0].repeat(3, 0).repeat(3, 1) * np.uint16(16)
+    Path("in").mkdir()
+    tifffile.imwrite("in/plain.tif", deep)
+    deep[0, 0] = 60_000
+    tifffile.imwrite("in/bright.tif", deep)
+    run("label", "in", "-o", "out")
+    plain, bright = (np.asarray(Image.open(f"out/{name}.png")) for name in ("plain", "bright"))
+    assert (plain == bright).mean() > 0.98
+
+
+@pytest.mark.parametrize("where", ["one band", "sidecar"])
+def test_nodata_of_floats_is_no_value(run, model_file, where):
+    pixels = np.float32(landscapes(1)[0][0] / 255)
+    pixels[:16, :, : 1 if where == "one band" else 3] = -9999
+    write_map(Path("in/a.tif"), pixels, nodata=-9999 if where == "one band" else None)
+    band = '<PAMRasterBand band="{}"><NoDataValue>-9999</NoDataValue></PAMRasterBand>'
+    if where == "sidecar":
+        write(
+            "in", {"a.tif.aux.xml": f"<PAMDataset>{''.join(map(band.format, '123'))}</PAMDataset>"}
+        )
+    assert run("label", "in", "-o", "out", "-m", model_file).status == 0
+    mask = tifffile.imread("out/a.tif")
+    assert (mask[:16] == 255).all() == (where == "sidecar")
+    assert (mask == landscapes(1)[0][1])[24:].mean() > 0.8
+
+
+def test_a_sidecar_that_names_a_url_is_not_followed(run, model_file):
+    with socket.create_server(("127.0.0.1", 0)) as server, rasterio.Env(GDAL_HTTP_TIMEOUT=1):
+        url = f"/vsicurl/http://127.0.0.1:{server.getsockname()[1]}/a.tif"
+        write_map(Path("in/a.tif"), photo())
+        Path("in/a.tif.msk").write_text(
+            '<VRTDataset rasterXSize="36" rasterYSize="24"><Metadata>'
+            '<MDI key="INTERNAL_MASK_FLAGS_1">2</MDI></Metadata><VRTRasterBand dataType="Byte">'
+            f"<SimpleSource><SourceFilename>{url}</SourceFilename></SimpleSource>"
+            "</VRTRasterBand></VRTDataset>"
+        )
+        done = run("label", "in", "-o", "out", "-m", model_file)
+        assert (select.select([server], [], [], 0)[0], done.status) == ([], 0)
+
+
+def test_frames_of_a_few_videos_do_not_flatter_the_estimate(fit):
+    for index, (image, labels) in enumerate(frames(3, 4, np.random.default_rng(0))):
+        write(Path("data"), {f"images/{index}.png": image, f"masks/{index}.png": np.uint8(labels)})
+    assert fit("data").status == 0
+    assert np.mean(list(pyscene.load("m.safetensors").held_out.values())) < 0.6
+
+
+def test_the_overlay_of_a_long_strip_has_a_small_legend(run, model_file):
+    write(Path("in"), {"a.png": photo(0, 20, 12_000)})
+    run("label", "in", "-o", "out", "-m", model_file, "--overlay")
+    assert Image.open("out/a.overlay.jpg").height < 100
+
+
+def test_no_coco_polygon_is_decoded_at_the_size_of_the_image(run, monkeypatch):
+    monkeypatch.delattr("pycocotools.mask.decode")
+    done = run("check", write(Path("data"), {"a.jpg": None, "a.json": drawn(24)}))
+    assert shares(done.out)["leaf"] == "25.00%"
+
+
+def test_new_weights_on_the_hub_leave_a_model_as_it_was(run, fit, export, monkeypatch):
+    def publish(seed):
+        repository, revision = Path("hub/models--lab--tiny"), str(seed) * 40
+        save_backbone(repository / "snapshots" / revision, seed)
+        write(repository, {"refs/main": revision})
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    publish(1)
+    assert fit(export, "--split=val", backbone="lab/tiny").status == 0
+    publish(2)
+    assert run("label", export / "images/val", "-o", "out", "-m", "m.safetensors").status == 0
+
+
+def test_every_added_image_votes_in_a_fixed_scale_model(run, fit):
+    for index, (image, labels) in enumerate(landscapes(71)):
+        files = {f"images/{index}.png": image, f"masks/{index}.png": np.uint8(labels)}
+        write(Path("more" if index else "first"), files)
+    assert fit("first", "--scale=0.5").status == 0
+    assert run("add", "more", "-m", "m.safetensors").status == 0
+    assert len(pyscene.load("m.safetensors").label(image).exemplars) == 71
