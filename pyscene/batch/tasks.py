@@ -251,8 +251,7 @@ class MapTask(Task):
         elif model.bands:
             yield from self._strips(raster.read_bands, raster.shape)
         else:
-            takes_three = model.state.scaling.first_three and not any(self.band_names)
-            stretch = raster.stretch(3 if takes_three else None)
+            stretch = raster.stretch(model.state.scaling.first_three)
             yield from self._strips(read_picture, raster.shape)
 
     def _save_by_strips(self, strips: Iterable[Strip], shape: tuple[int, int]) -> None:
