@@ -35,16 +35,27 @@ def encode(regions: Regions, ids: Sequence[int]) -> bytes:
     """A line for each region: its class id, and x y pairs as shares of the image's size.
 
     Vertices lie a tenth of a pixel inside the outline. So the mask is exact both for tools that
-    sample pixel centres and for Ultralytics, which truncates vertices and draws the outline too.
+    sample pixel centres and for Ultralytics, which adds vertices along the sides, truncates them
+    and draws the outline too.
     """
     size, lines = np.array(regions.shape[::-1]), []
     digits = len(str(size.max())) + 2
     for label, borders in zip(regions.labels, border_pixels(regions), strict=True):
         if ids[label] >= 0:
-            tenths = corners_of(_joined([10 * pixel + 5 + 4 * step for pixel, step in borders]))
+            tenths = corners_of(_joined([_inset(*border, regions.ids) for border in borders]))
             numbers = (tenths / (10 * size)).ravel().tolist()
             lines.append(f"{ids[label]}{f' %.{digits}f' * len(numbers) % tuple(numbers)}\n")
     return "".join(lines).encode()
+
+
+def _inset(pixels: np.ndarray, outward: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """A ring in tenths of a pixel: its turns, and the middle of each level edge for `_joined`."""
+    along = (outward @ [[0, 1], [-1, 0]])[:, None] * [[-1], [0], [1]]
+    x, y = np.moveaxis((pixels[:, None] + along).clip(0, np.subtract(ids.shape[::-1], 1)), 2, 0)
+    is_concave = (ids[y, x] == ids[y[0, 1], x[0, 1]]) & (x + y != (x + y)[:, 1:2])
+    points = (10 * pixels + 5 + 4 * outward)[:, None] + along * (4 + 2 * is_concave[..., None])
+    turns = (outward != np.roll(outward, 1, 0)).any(1)
+    return points[np.column_stack([turns, outward[:, 0] == 0, np.roll(turns, -1)])]
 
 
 def _joined(rings: list[np.ndarray]) -> np.ndarray:
@@ -60,7 +71,7 @@ def _joined(rings: list[np.ndarray]) -> np.ndarray:
     above[by_column] = np.roll(by_column, 1)
     after, copies = following.tolist(), list(range(len(points)))
     for start, ring in zip(starts[1:], rings[1:], strict=True):
-        top = int(start + ring[:, 1].argmin())
+        top = int(start + np.where(ring[:, 0] % 10 == 5, ring[:, 1], np.inf).argmin())
         anchor = int(above[top])
         copies += [top, anchor]
         after += [after[top], after[anchor]]

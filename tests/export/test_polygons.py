@@ -85,6 +85,16 @@ def test_a_map_without_any_data_has_no_shape(tmp_path, kind):
     assert (outcome.error, outcome.shares, outcome.output.exists()) == (None, {}, True)
 
 
+def test_yolo_polygons_stay_exact_when_ultralytics_adds_vertices(tmp_path):
+    def resampled(points, shape):
+        sides = np.linspace(points, np.roll(points, -1, 0), 7, endpoint=False, axis=1)
+        return as_ultralytics(sides.reshape(-1, 2), shape)
+
+    label_as(tmp_path, {"a": (labels := blobs(0, sigma=1))}, CLASSES, format="yolo")
+    drawn = draw_yolo(tmp_path / "out/labels/a.txt", labels.shape, resampled)
+    np.testing.assert_array_equal(drawn, labels)
+
+
 def test_yolo_ids_stay_for_a_new_model_and_a_corrected_file_is_kept(tmp_path):
     ones = np.ones((24, 36), int)
     label_as(tmp_path, {"a": ones, "b": ones, "empty": 0 * ones}, CLASSES, format="yolo")
