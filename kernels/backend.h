@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "kernels/convolution.h"
 #include "kernels/hinge.h"
 #include "kernels/knn.h"
 #include "kernels/pool.h"
@@ -44,7 +45,9 @@ struct Backend {
   void (*pool_forward)(const Pool&, Context&);
   void (*pool_backward)(const Pool&, Context&);
   void (*upsample_argmax)(const UpsampleArgmax&, Context&);
-  const TransformerKernels* transformer = nullptr;  // only the CPU has them
+  // Only the CPU has these.
+  const TransformerKernels* transformer = nullptr;
+  void (*convolve)(const Convolution&, Context&) = nullptr;
 };
 
 namespace cuda {

@@ -14,6 +14,7 @@ extern const Backend backend{PYSCENE_STRING(PYSCENE_LEVEL),
                              pool_forward,
                              pool_backward,
                              upsample_argmax,
-                             &kTransformer};
+                             &kTransformer,
+                             convolve};
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -13,6 +13,7 @@ void hinge(const Hinge&, Context&);
 void pool_forward(const Pool&, Context&);
 void pool_backward(const Pool&, Context&);
 void upsample_argmax(const UpsampleArgmax&, Context&);
+void convolve(const Convolution&, Context&);
 int64_t linear_bytes(const LinearShape&);
 void pack_linear(const PackLinear&, Context&);
 void feed_forward(const FeedForward&, Context&);
