@@ -92,9 +92,12 @@ std::vector<Taps> all_taps(int64_t pixels, int64_t cells) {
 void upsample_argmax(const UpsampleArgmax& problem, Context& context) {
   const auto rows = all_taps(problem.height, problem.belief.size[1]);
   const auto columns = all_taps(problem.width, problem.belief.size[2]);
-  share(context, problem.belief.size[1], 2. * problem.height * problem.width, [&](Tasks& tasks) {
+  // Threads work far apart, or each would fault in and clear the same huge page of the result.
+  const int64_t parts = context.threads(), length = ceil_div(problem.belief.size[1], parts);
+  share(context, parts * length, 2. * problem.height * problem.width, [&](Tasks& tasks) {
     Strip strip(problem, columns);
-    for (int64_t task; tasks.take(task);) {
+    for (int64_t turn; tasks.take(turn);) {
+      const int64_t task = turn % parts * length + turn / parts;
       const auto start = std::partition_point(rows.begin(), rows.end(),
                                               [&](const Taps& row) { return row.first < task; });
       for (auto row = start; row != rows.end() && row->first == task; ++row) {
