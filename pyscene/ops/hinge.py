@@ -43,7 +43,6 @@ def pairwise_hinge_loss(
     return like(embeddings, loss)
 
 
-@torch.library.register_fake("pyscene::pairwise_hinge")
 def _fake(
     embeddings: Tensor, labels: Tensor, tau: float, mean: bool, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
@@ -70,4 +69,4 @@ def _backward(ctx: Any, scale: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return gradient * scale, None, None, None, None
 
 
-_hinge = differentiable("pairwise_hinge", _setup, _backward)
+_hinge = differentiable("pairwise_hinge", _fake, _setup, _backward)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pyscene.ops.arrays import Array, as_tensor, like
@@ -20,6 +19,7 @@ def pyramid_pool(features: Array, levels: int = 2) -> Array:
         B×(cells·C), of the same type. Levels run from coarse to fine and cells row by row, with a
         cell's C values together.
 
+    >>> import torch
     >>> pyramid_pool(torch.tensor([[[[1.0, 2.0], [3.0, 6.0]]]]))
     tensor([[3., 1., 2., 3., 6.]])
     """
@@ -30,12 +30,10 @@ def _cells(levels: int) -> int:
     return (4**levels - 1) // 3
 
 
-@torch.library.register_fake("pyscene::pyramid_pool")
 def _fake(features: Tensor, levels: int) -> Tensor:
     return features.new_empty(features.shape[0], _cells(levels) * features.shape[1])
 
 
-@torch.library.register_fake("pyscene::pyramid_pool_backward")
 def _fake_backward(
     gradient: Tensor, height: int, width: int, levels: int, channels_last: bool
 ) -> Tensor:
@@ -64,5 +62,5 @@ def _second_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 
 # Pooling is linear, so each of the two kernels is the other's derivative.
-_pool = differentiable("pyramid_pool", _setup, _backward)
-_spread = differentiable("pyramid_pool_backward", _setup_levels, _second_backward)
+_pool = differentiable("pyramid_pool", _fake, _setup, _backward)
+_spread = differentiable("pyramid_pool_backward", _fake_backward, _setup_levels, _second_backward)

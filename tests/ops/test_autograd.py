@@ -76,3 +76,17 @@ def test_forward_mode_is_refused_only_for_a_tangent(name, x):
     with torch.autograd.forward_ad.dual_level():
         inside = public(x)
     same_bits(inside, public(x))
+
+
+def test_vmap_over_another_argument(name, x):
+    public, weights = CALLS[name], torch.tensor([1.0, 2.0])
+    mapped = with_gradient(lambda x: torch.vmap(lambda w: public(x) * w)(weights), x)
+    looped = with_gradient(lambda x: torch.stack([public(x) * w for w in weights]), x)
+    torch.testing.assert_close(mapped, looped)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace])
+def test_a_graph_traced_without_gradients_has_them_later(name, x, trace):
+    traced = trace(CALLS[name], x.detach())
+    same_bits(with_gradient(traced, x), with_gradient(CALLS[name], x))
