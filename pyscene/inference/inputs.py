@@ -119,8 +119,15 @@ def _read(image: Any) -> tuple[np.ndarray, tuple[str, ...]]:
         image = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
     values = read_bands(image)
     if isinstance(image, np.ndarray) and np.may_share_memory(values, image):
-        values = values.copy()
+        values = _copied(values)
     return values, band_names(image) if isinstance(image, str | os.PathLike) else ()
+
+
+def _copied(values: np.ndarray) -> np.ndarray:
+    """NumPy asks for huge pages, and torch fills them on all threads."""
+    if np.ma.isMaskedArray(values) or values.dtype != np.uint8:
+        return values.copy()
+    return as_tensor(np.empty(values.shape, np.uint8)).copy_(as_tensor(values)).numpy()
 
 
 def _channels_last(image: Any) -> Tensor:
