@@ -63,6 +63,24 @@ def test_many_chunks_on_any_number_of_threads(backend, set_threads, q):
         check(backend, queries, keys, 10)
 
 
+def test_a_bank_beyond_the_cache(backend, set_threads):
+    """Its later keys have 4-bit codes too. Those pay for low-rank keys, and not for noise."""
+    if backend.name in ("emulator", "portable"):
+        pytest.skip("it has no 4-bit codes")
+    keys = torch.randn(14_001, 4) @ torch.randn(4, 993)
+    keys[-2000:-1000], keys[-7, 3], keys[-9, 5] = torch.randn(1000, 993), torch.nan, 1e30
+    arguments = vote.problem(2, len(keys), 1) | {"k": 5}
+    arguments["key_labels"].clamp_(min=0)[::500] = -1
+    index = grown(keys.to(backend.device))
+    for q, threads in (1, 1), (3, 2), (6, 1):
+        set_threads(threads)
+        for queries in keys[-q:] + 0.1, keys[-1500:][:q] * 0.5:
+            same_bits(backend(index.search, queries, 10), backend(ops.knn, queries, keys, 10))
+    del arguments["keys"]
+    arguments |= {"queries": keys[-2:], "ranges": torch.tensor([[70, 12_000], [12_010, 13_999]])}
+    same_bits(backend(index.belief, **arguments), backend(ops.knn_belief, keys=keys, **arguments))
+
+
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e30])
 def test_values_that_are_not_finite(backend, bad):
     queries, keys = torch.randn(4, 33), torch.randn(backend.size(6000, 300), 33)

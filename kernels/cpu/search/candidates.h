@@ -41,14 +41,17 @@ class Candidates {
     return std::min(most, rows + 2 * (unit_ - 1) * vote_->ranges.size[1]);
   }
 
-  // Starts on one of `slices` even shares of an image's rows.
-  void open(int64_t image, int64_t slice, int64_t slices) {
+  // Starts on one of `slices` even shares of an image's rows. With `streaming`, the runs of a large
+  // bank are scattered in spans of several, since memory delivers those half as fast again.
+  void open(int64_t image, int64_t slice, int64_t slices, bool streaming) {
     merge_ranges(image);
     runs_ = ceil_div(size_, kRun);
     next_ = runs_ * slice / slices;
     end_ = runs_ * (slice + 1) / slices;
-    step_ = runs_ * 0.618;  // multiples of the golden ratio spread most evenly
-    while (std::gcd(step_, runs_) != 1) ++step_;
+    span_ = streaming ? std::clamp<int64_t>(runs_ / 128, 1, 32) : 1;
+    spans_ = runs_ / span_;
+    step_ = spans_ * 0.618;  // multiples of the golden ratio spread most evenly
+    while (std::gcd(step_, spans_) != 1) ++step_;
   }
 
   bool done() const { return next_ == end_; }
@@ -57,7 +60,8 @@ class Candidates {
   int64_t take(int32_t* rows, int64_t capacity) {
     int64_t count = 0;
     while (!done() && count + kRun <= capacity) {
-      const int n = list_run(next_++ * step_ % runs_, rows + count);
+      const int64_t span = next_ / span_, place = span < spans_ ? span * step_ % spans_ : span;
+      const int n = list_run(place * span_ + next_++ % span_, rows + count);
       count += vote_ ? keep_voters(rows + count, n) : n;
     }
     return count;
@@ -145,7 +149,7 @@ class Candidates {
   const int64_t unit_;  // a power of two that divides kRun
   std::vector<std::pair<int64_t, int64_t>> ranges_;
   std::vector<Piece> pieces_;
-  int64_t size_ = 0, runs_ = 0, step_ = 0, next_ = 0, end_ = 0;
+  int64_t size_ = 0, runs_ = 0, span_ = 1, spans_ = 0, step_ = 0, next_ = 0, end_ = 0;
   int64_t labels_[kRun];  // of the run that was listed last
   float heights_[kRun] = {};
 };

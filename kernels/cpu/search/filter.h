@@ -2,16 +2,17 @@
 //
 // A row x, less a centre c that all rows share, is rounded to x̂ = scale · codes. Its radius is
 //
-//   r(x) = ‖x − c − x̂‖ + 2⁻¹⁰·‖x̂‖ + 2⁻⁴³.
+//   r(x) = e(x) + 2⁻¹⁰·(‖x̂‖ + e(x)) + 2⁻⁴³,   where e(x) = ‖x − c − x̂‖.
 //
 // By the triangle inequality, the first terms of r(q) and r(k) bound how far ‖q − k‖ lies from
-// ‖q̂ − k̂‖. The second terms pay for float32 rounding. With u = 2⁻²⁴ and m = ‖q̂‖ + ‖k̂‖:
+// ‖q̂ − k̂‖. The second terms pay for float32 rounding. With u = 2⁻²⁴ and
+// m = ‖q̂‖ + e(q) + ‖k̂‖ + e(k):
 //
 //   - The integer sums are exact, so ‖q̂‖² + ‖k̂‖² − 2·q̂·k̂ comes out within 6u·m², and its root
 //     within √(6u)·m < 0.62 · 2⁻¹⁰·m.
-//   - For up to kMaxFilterWidth features ‖x − c − x̂‖ ≤ ‖x̂‖/2, so no distance exceeds 1.5·m. The
-//     exact distance and the residuals are roots of sums at most 1,030 roundings deep, so each is
-//     within 2⁻¹⁴ of its value. Together that is under 0.13 · 2⁻¹⁰·m.
+//   - No distance exceeds m. For up to kMaxFilterWidth features, the exact distance and the
+//     residuals are roots of sums at most 1,030 roundings deep, so each is within 2⁻¹⁴ of its
+//     value. Together that is under 0.13 · 2⁻¹⁰·m.
 //   - The remaining 2⁻¹²·m is far more than the few roundings in centring and comparing need.
 //
 // The last term covers rows so small that squares underflow. A row so large that they might
@@ -34,6 +35,10 @@ constexpr int kPanelRows = kPanelVectors * kLanes;
 
 using Word = std::remove_reference_t<decltype(Words{}[0])>;
 
+// A panel may also hold codes of 4 bits, with this added. Then those of several words share one.
+constexpr int kNibbleBias = 8;
+constexpr bool kHasNibbles = std::is_integral_v<Word>;
+
 // What kLanes rows have beside their codes.
 struct Rounded {
   Floats scale, square, radius;  // square is ‖x̂‖², and NaN for a lane that holds no row
@@ -41,7 +46,7 @@ struct Rounded {
 
 struct RoundedRow {
   const char* codes;
-  Word first_sum;  // cancels the panel's bias
+  Word first_sum, first_nibble_sum;  // cancel the panel's bias
   float minus_twice_scale, square, radius;
 };
 
@@ -58,15 +63,18 @@ class Filter {
  public:
   using Code = typename Codes::Code;
   static constexpr int kCodesPerWord = sizeof(Word) / sizeof(Code);
+  static constexpr int kNibblesPerCode = 2 * sizeof(Code);
 
-  Filter(int64_t width, const float* centre)
+  // A row's largest value is scaled to at most `max_code` before it is rounded.
+  Filter(int64_t width, const float* centre, float max_code = Codes::kMax)
       : width_(width),
         words_(ceil_div(width, kCodesPerWord)),
-        max_code_(
-            std::min<int>(Codes::kMax, std::sqrt(double(kMaxDot) / std::max<int64_t>(width, 1)))),
+        max_code_(std::min<float>(max_code,
+                                  int(std::sqrt(double(kMaxDot) / std::max<int64_t>(width, 1))))),
         centre_(centre) {}
 
   int64_t words() const { return words_; }
+  int64_t nibble_words() const { return ceil_div(words_, kNibblesPerCode); }
   int64_t codes_per_row() const { return round_up(words_, kLanes) * kCodesPerWord; }
 
   // Writes the codes of kLanes rows, one row after another, with `bias` added. Makes two passes.
@@ -92,7 +100,7 @@ class Filter {
     }
     const Floats peak = Floats(reduce_each(peaks, max));
     const Ints tame = peak <= 0x1p50f;
-    const Floats scale = tame ? peak / float(max_code_) : Floats{}, inverse = 1.f / scale;
+    const Floats scale = tame ? peak / max_code_ : Floats{}, inverse = 1.f / scale;
 
     Floats residuals[kLanes];
     Ints norms[kLanes];
@@ -120,15 +128,20 @@ class Filter {
       std::copy_n(norm, kAbreast, norms + first);
     }
     const Floats norm = to_floats(reduce_each(norms, add));
-    const Floats radius = scale * (sqrt(reduce_each(residuals, add)) + 0x1p-10f * sqrt(norm));
+    const Floats residual = sqrt(reduce_each(residuals, add));
+    const Floats radius = scale * (residual + 0x1p-10f * (sqrt(norm) + residual));
     return {scale, scale * scale * norm, tame ? radius + 0x1p-43f : splat(kInfinity)};
   }
 
   RoundedRow row(const Code* codes, const Rounded& rounded, int lane) const {
     int32_t sum = 0;
-    for (int64_t i = 0; Codes::kPanelBias && i < width_; ++i) sum += codes[i];
-    return {reinterpret_cast<const char*>(codes), Word(-Codes::kPanelBias * sum),
-            -2 * rounded.scale[lane], rounded.square[lane], rounded.radius[lane]};
+    for (int64_t i = 0; kHasNibbles && i < width_; ++i) sum += codes[i];
+    return {reinterpret_cast<const char*>(codes),
+            Word(-Codes::kPanelBias * sum),
+            Word(-kNibbleBias * sum),
+            -2 * rounded.scale[lane],
+            rounded.square[lane],
+            rounded.radius[lane]};
   }
 
   // Lays kLanes rows' codes into their column of a panel, which is words() × kPanelVectors vectors.
@@ -146,23 +159,37 @@ class Filter {
     }
   }
 
+  // Packs a column of 4-bit codes into one of nibble_words().
+  void join_nibbles(const Words* column, Words* joined) const {
+    for (int64_t word = 0; word < words_; word += kNibblesPerCode, joined += kPanelVectors) {
+      Ints all{};
+      for (int part = 0; part < kNibblesPerCode && word + part < words_; ++part)
+        all |= Ints(column[(word + part) * kPanelVectors]) << 4 * part;
+      *joined = Words(all);
+    }
+  }
+
   // Takes the first Size rows of the tile. Fetches once for each vector of the panel.
-  template <int Size, typename Ahead>
+  template <int Size, bool Nibbles = false, typename Ahead>
   PYSCENE_INLINE void multiply(const RoundedRow* tile, const Words* panel, const Rounded* lanes,
                                Partials& partials, Ahead& ahead) const {
     Words sums[Size][kPanelVectors];
     PYSCENE_UNROLL
     for (int i = 0; i < Size; ++i) PYSCENE_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) sums[i][v] = splat(tile[i].first_sum);
+    for (int v = 0; v < kPanelVectors; ++v)
+      sums[i][v] = splat(Nibbles ? tile[i].first_nibble_sum : tile[i].first_sum);
 
-    for (int64_t word = 0; word < words_; ++word, panel += kPanelVectors) {
+    constexpr int kParts = Nibbles ? kNibblesPerCode : 1;
+    for (int64_t word = 0; word < words_; word += kParts, panel += kPanelVectors) {
       PYSCENE_UNROLL
       for (int v = 0; v < kPanelVectors; ++v) ahead.fetch();
       PYSCENE_UNROLL
+      for (int part = 0; part < kParts; ++part) PYSCENE_UNROLL
       for (int i = 0; i < Size; ++i) {
-        const Words row = splat(load<Word>(tile[i].codes + word * sizeof(Word)));
+        const Words row = splat(load<Word>(tile[i].codes + (word + part) * sizeof(Word)));
         PYSCENE_UNROLL
-        for (int v = 0; v < kPanelVectors; ++v) sums[i][v] = Codes::dot(sums[i][v], panel[v], row);
+        for (int v = 0; v < kPanelVectors; ++v)
+          sums[i][v] = Codes::dot(sums[i][v], Nibbles ? nibbles(panel[v], part) : panel[v], row);
       }
     }
 
@@ -174,8 +201,12 @@ class Filter {
   }
 
  private:
+  static Words nibbles(Words words, int part) {
+    return Words(Ints(words) >> 4 * part & (sizeof(Code) == 1 ? 0x0f0f0f0f : 0x000f000f));
+  }
+
   int64_t width_, words_;
-  int max_code_;
+  float max_code_;
   const float* centre_;
 };
 

@@ -2,7 +2,9 @@
 // measures only the few keys that are left at the end.
 //
 // Packed keys need no rounding, and come straight from memory. So several tiles of queries meet
-// each panel while a later one is fetched, and a few queries take about one read of the codes.
+// each panel while a later one is fetched, and a few queries take about one read of the codes. One
+// tile of queries reads the 4-bit codes instead, for as long as those leave few keys to be
+// measured.
 #pragma once
 
 #include "kernels/cpu/search/packed.h"
@@ -34,6 +36,7 @@ class FilteredScan : Scan {
   void run(const Rows& queries, int64_t first, int64_t count, Candidates& candidates,
            Finish finish) {
     bool started = false;
+    visited_ = credit_ = 0, next_try_ = 1;
     do {
       const int64_t keys = candidates.take(chunk_, plan_.chunk);
       if (!started) {
@@ -174,6 +177,8 @@ class FilteredScan : Scan {
                                       Shortlist* lists, int present, int64_t at, int64_t keys) {
     const int tiles = Packed ? ceil_div(present, kTileRows) : 1;
     for (Partials partials; at < keys; at += kPanelRows) {
+      if constexpr (Cold && kHasNibbles)
+        if (tiles == 1 && scan_nibbles(queries, first, group, lists, present, at)) continue;
       auto ahead = lookahead<Cold>(at, tiles);
       for (int i = 0; i < tiles * kTileRows; i += kTileRows) {
         bool due;
@@ -185,6 +190,28 @@ class FilteredScan : Scan {
           if (lists[q].count >= lists[q].due) make_room(queries, first + q, lists[q]);
       }
     }
+  }
+
+  // Filters one panel by its 4-bit codes, or returns false. They admit more keys, and measuring one
+  // costs as much as reading some bytes in order. Once that outweighs the bytes that were saved,
+  // they wait for tighter bounds.
+  PYSCENE_INLINE bool scan_nibbles(const Rows& queries, int64_t first, const RoundedRow* tile,
+                                   Shortlist* lists, int present, int64_t at) {
+    if (++visited_ < next_try_ || !panels_.has_nibbles(at)) return false;
+    const int64_t cost = 2 * keys_.row_bytes() + 768, allowance = 16 * cost;
+    for (int q = 0; q < present; ++q) credit_ += cost * lists[q].count;
+    with_tile_size(present, [&](auto size) PYSCENE_INLINED {
+      Partials partials;
+      const Rounded* keys = panels_.template multiply_nibbles<size>(tile, at, partials);
+      append<size>(tile, lists, partials, keys, chunk_ + at);
+    });
+    for (int q = 0; q < present; ++q) {
+      credit_ -= cost * lists[q].count;
+      if (lists[q].count >= lists[q].due) make_room(queries, first + q, lists[q]);
+    }
+    credit_ += panels_.saved_by_nibbles();
+    if (credit_ < -allowance) credit_ = 0, next_try_ = visited_ + visited_ / 2 + 16;
+    return true;
   }
 
   // Appends to each of a tile's lists the keys of a panel that may lie within its bound.
@@ -277,6 +304,8 @@ class FilteredScan : Scan {
   Buffer<Floats> first_squares_;
   Buffer<float> first_radii_;
   Buffer<int32_t> first_places_, picked_, picked_rows_;
+  int64_t visited_, next_try_;  // in panels
+  int64_t credit_;              // in bytes
 };
 
 }  // namespace pyscene::PYSCENE_LEVEL

@@ -28,6 +28,8 @@ struct Plan {
 
   bool filtered() const { return method >= Method::sideways; }
   int unit() const { return method == Method::packed ? kPanelRows : 1; }  // of the candidates
+  // Whether reading the keys takes longer than multiplying them.
+  bool streaming() const { return method == Method::packed && block <= 16; }
   int code_bytes() const {
     return method == Method::fine ? sizeof(FineCodes::Code) : sizeof(CoarseCodes::Code);
   }

@@ -62,7 +62,7 @@ void search(const Search& search, const KnnBelief* vote, Context& context,
     for (int64_t task; tasks.take(task);) {
       const int64_t slice = task % plan.slices, image = task / plan.slices / plan.blocks;
       const int64_t first = task / plan.slices % plan.blocks * plan.block;
-      candidates.open(image, slice, plan.slices);
+      candidates.open(image, slice, plan.slices, plan.streaming());
       scan.run(Rows(search.queries, image), first, std::min(plan.block, queries - first),
                candidates, [&](int64_t query, bool finite, const Shortlist& list) {
                  if (plan.slices > 1)
