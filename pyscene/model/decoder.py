@@ -52,7 +52,9 @@ class Decoder(nn.Module):
 
     def summarise(self, features: Tensor) -> Tensor:
         """B×rows×columns×F standardised features to the B×width×rows×columns that it reads."""
-        return self.project(features.to(self.project.weight.dtype)).permute(0, 3, 1, 2)
+        if not torch.is_autocast_enabled(features.device.type):
+            features = features.to(self.project.weight.dtype)
+        return self.project(features).permute(0, 3, 1, 2)
 
     def standardise(self, pixels: Tensor) -> Tensor:
         planes = pixels.to(self.mean.dtype, memory_format=torch.channels_last, copy=True)

@@ -97,7 +97,7 @@ def fit(
     ):
         torch.default_generator.manual_seed(seed)
         training = chosen.training(
-            chosen.settings, chosen.config, data, scaling.planes, given, seed, device
+            chosen.settings, chosen.config, data, scaling, given, seed, device
         )
         key = _key(data, training, scaling, seed) if checkpoint else ""
         with closing(FeatureCache(checkpoint, key)) as cache:

@@ -1,4 +1,4 @@
-"""Choose the scale to work at from the sizes of the annotated objects."""
+"""The scale that the sizes of the annotated objects call for, and the settings for tiles."""
 
 import dataclasses
 from collections import defaultdict
@@ -27,7 +27,7 @@ TILED_MEMORY, MIN_CELLS, MAX_CELLS = 32_000, 16, 2048
 """The cells that a fixed-scale model remembers: in all, and of one image."""
 
 
-def choose_scale(data: Dataset, short_side: int, cell: int) -> float:
+def scale_for_objects(data: Dataset, short_side: int, cell: int) -> float:
     """0 if whole scenes show the objects. Else the fixed scale that does.
 
     The smallest class decides, but one in ten may be lost: a dataset with many always has a tiny

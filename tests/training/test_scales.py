@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from pyscene.data import as_dataset
-from pyscene.training.scales import choose_scale
+from pyscene.training.scales import scale_for_objects
 
 
 def scale_of(labels, classes=3):
     pairs = [(np.zeros(labels.shape, np.uint8), labels)]
-    return choose_scale(as_dataset(pairs, classes=list(map(str, range(classes)))), 448, 14)
+    return scale_for_objects(as_dataset(pairs, classes=list(map(str, range(classes)))), 448, 14)
 
 
 def squares(side, size, count=6, ground=0):

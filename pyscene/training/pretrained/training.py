@@ -20,6 +20,7 @@ from pyscene.model import ModelState, Segmenter, Settings
 from pyscene.model.heads import Heads, PretrainedHeads
 from pyscene.model.memory import BankFeatures
 from pyscene.model.resize import resize_image, resize_labels
+from pyscene.model.scaling import BandScaling
 from pyscene.training.base import Predictions, Training
 from pyscene.training.cache import flatten, unflatten
 from pyscene.training.cross_validation import FOLDS, POINTS, Folds, ValidationSample
@@ -29,7 +30,8 @@ from pyscene.training.pretrained.decoder import DecoderView, decoder_options
 from pyscene.training.pretrained.decoding import fit_decoder, fit_decoder_to_strokes
 from pyscene.training.pretrained.metric import MetricTrainer
 from pyscene.training.pretrained.samples import BalancedSampler, PatchSamples, augmented
-from pyscene.training.scales import choose_scale, for_tiles
+from pyscene.training.pretrained.scale_search import choose_scale
+from pyscene.training.scales import for_tiles
 from pyscene.training.trainer import Trainer
 from pyscene.training.tuning import FusionTuner
 
@@ -62,7 +64,7 @@ class PretrainedTraining(Training):
         settings: Settings,
         config: PretrainedConfig,
         data: Dataset,
-        planes: int,
+        scaling: BandScaling,
         given: Collection[str],
         seed: int,
         device: torch.device,
@@ -78,7 +80,8 @@ class PretrainedTraining(Training):
         self.backbone = backbone = PretrainedBackbone.named(str(architecture["backbone"]))
         short_side, scale = settings.short_side or SIDE * backbone.cell, settings.scale
         if not {"scale", "short_side"} & set(given):
-            scale = choose_scale(data, short_side, backbone.cell)
+            scenes = dataclasses.replace(settings, short_side=short_side)
+            scale = choose_scale(data, scaling, scenes, backbone, device)
         cells = settings.cells or min(max(MEMORY_CELLS // count, MIN_CELLS), MAX_CELLS)
         settings = dataclasses.replace(
             settings,
@@ -101,7 +104,7 @@ class PretrainedTraining(Training):
             )
             self.decoder_cell = settings.architecture["decoder"]["cell"]
         self.config, self.device, self.num_classes = config, device, len(data.classes)
-        channels = [*backbone.channels, planes - 3]
+        channels = [*backbone.channels, scaling.planes - 3]
         self.heads = PretrainedHeads(
             channels, self.num_classes, settings.metric_size, settings.architecture
         )

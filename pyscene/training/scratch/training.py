@@ -18,6 +18,7 @@ from pyscene.inference.strategies import View
 from pyscene.model import Settings
 from pyscene.model.heads import ConvNetHeads, Heads
 from pyscene.model.memory import BankFeatures
+from pyscene.model.scaling import BandScaling
 from pyscene.training.base import Training
 from pyscene.training.cache import flatten
 from pyscene.training.cross_validation import Folds
@@ -40,7 +41,7 @@ class ScratchTraining(Training):
         settings: Settings,
         config: TrainConfig,
         data: Dataset,
-        planes: int,
+        scaling: BandScaling,
         given: Collection[str],
         seed: int,
         device: torch.device,
@@ -49,7 +50,7 @@ class ScratchTraining(Training):
         tiled = bool(settings.scale)
         self.settings = settings = dataclasses.replace(
             settings,
-            architecture=settings.architecture | {"tiled": tiled, "planes": planes},
+            architecture=settings.architecture | {"tiled": tiled, "planes": scaling.planes},
             short_side=settings.short_side or (MAX_SHORT_SIDE if tiled else _short_side(data)),
             cells=settings.cells or max(MEMORY_CELLS // len(data), MIN_CELLS),
         )
