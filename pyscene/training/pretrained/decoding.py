@@ -28,13 +28,14 @@ FIRST, LATER_RATE = 0.55, 0.7
 """The share of the steps before validation, and the learning rate's factor after it."""
 STROKE_SHARE, STROKE_TEMPERATURE = 0.15, 2.5
 """Pseudo-labels are learned in few steps, and are often wrong where the decoder is sure of them."""
-WEIGHTS = {0.0: 0.02, 0.5: 0.0, 1.0: 0.01}
+WEIGHTS = {0.0: 0.02, 0.5: 0.01, 0.75: 0.0, 1.0: 0.0}
 """The decoder's shares beside the cells' own beliefs, each with the margin that it must win by.
 
-A mixture is the safest on images unlike the training ones.
+The scores are of a decoder that is half trained, so they understate it.
 """
-PARTIAL_MARGIN = 0.07
-"""More for a decoder that saw under half of the images: the final classifier has seen all."""
+RARE_MARGIN, RARE_VIEWS = 0.07, 10
+"""A decoder that sees under half of the images, and some class in fewer views than the second,
+must win by the first as well. It would overrule a classifier that knows the class better."""
 USUAL_TEMPERATURE = 1.5
 MAX_POINTS = 2_000_000
 """Classes×pixels that are kept for calibration."""
@@ -74,7 +75,10 @@ def fit_decoder(
         return state, None
     rate = config.decoder_learning_rate
     train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
-    confusion, chosen = _validate(decoder, validation, state, share, trainer.device)
+    size = len(state.classes) + 1
+    showing = sum((view.mask.flatten() + 1).bincount(minlength=size)[1:] > 0 for view in views)
+    margin = RARE_MARGIN * (share < 0.5 and bool((showing < RARE_VIEWS)[state.priors > 0].any()))
+    confusion, chosen = _validate(decoder, validation, state, margin, trainer.device)
     if not chosen["decoder_weight"]:
         return state, None
     train_decoder(decoder, views, trainer, "Decoder", round((1 - FIRST) * steps), rate * LATER_RATE)
@@ -113,10 +117,13 @@ def _validate(
     decoder: Decoder,
     views: Sequence[DecoderView],
     state: ModelState,
-    share: float,
+    margin: float,
     device: torch.device,
 ) -> tuple[Tensor, dict[str, float]]:
-    """The confusion at the decoder's best weight, and the settings that give and calibrate it."""
+    """The confusion at the decoder's best weight, and the settings that give and calibrate it.
+
+    Any weight must beat 0 by a further ``margin``.
+    """
     size, settings, samples = len(state.classes), state.settings, []
     confusions = torch.zeros(len(WEIGHTS), size, size, device=device)
     for view in views:
@@ -131,19 +138,17 @@ def _validate(
         decoded = (logits / USUAL_TEMPERATURE).softmax(dim=0)
         for confusion, weight in zip(confusions, WEIGHTS, strict=True):
             labels = upsample_argmax(plain.lerp(decoded, weight).clamp(0, 1), *mask.shape)[0]
-            pairs = mask[known].long() * size + labels[known]
-            confusion += pairs.bincount(minlength=size**2).view(size, size)
+            codes = mask[known].long() * size + labels[known]
+            confusion += codes.bincount(minlength=size**2).view(size, size)
         truth = F.interpolate(
             mask[None, None].float(), logits.shape[1:], mode="nearest-exact"
         ).flatten()
         rows = (truth >= 0).nonzero()[:: -(-len(views) * logits.numel() // MAX_POINTS) | 1, 0]
         samples.append((logits.flatten(1)[:, rows].T, plain.flatten(1)[:, rows].T, truth[rows]))
 
-    scores = [
-        confusion_score(one) - margin
-        for one, margin in zip(confusions, WEIGHTS.values(), strict=True)
-    ]
-    scores[0] += PARTIAL_MARGIN * (share < 0.5)
+    pairs = zip(confusions, WEIGHTS.values(), strict=True)
+    scores = [confusion_score(one) - needed for one, needed in pairs]
+    scores[0] += margin
     weight = list(WEIGHTS)[best := scores.index(max(scores))]
     logits, plain, truth = map(torch.cat, zip(*samples, strict=True))
 

@@ -1,11 +1,10 @@
 """Complete masks of strokes, which show no outline, so that a decoder can learn from them.
 
-A classifier of each pixel's colour and texture is multiplied with the cells' belief, and
-cross-validation on the strokes sets the power of each. That classifier is not kept.
+A classifier of each pixel's colour and texture is multiplied with the cells' belief, which counts
+for less the more errors it makes on the strokes beside that classifier's. Only the labels are kept.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -19,9 +18,11 @@ from pyscene.training.trainer import Stage, Trainer
 SIGMAS = (0.7, 1.5, 3.0, 6.0)
 HIDDEN, STEPS, BATCH, NOISE = 48, 300, 512, 0.3
 MAX_PIXELS = 20_000  # of one view, to train on
-CELL_POWERS, PIXEL_POWERS = (0.25, 0.5, 1, 1.5), (0.25, 0.5, 0.75)
-PRIOR_FLOOR = 0.02
-"""Without it, the estimate of a rare class's frequency falls to 0."""
+PIXEL_POWER, CELL_POWER, CELL_POWER_RANGE = 0.75, 0.6, (0.25, 1)
+"""The cells' power is times the ratio of errors. A likelihood would overrate the cells, since
+strokes keep away from outlines."""
+PRIOR_FLOOR, PRIOR_POWER = 0.02, 0.8
+"""Without these, the estimate of a rare class's frequency falls to 0."""
 
 
 def pseudo_labelled(
@@ -43,41 +44,30 @@ def pseudo_labelled(
     counts = labels.bincount(minlength=of_cells.shape[1])
     mean, deviation = features.mean(dim=0), features.std(dim=0, correction=0).clamp_min(1e-2)
 
-    def train(chosen: Tensor, name: str) -> Callable[[Tensor], Tensor]:
-        """A function from features to log-probabilities, with all classes equally likely."""
-        inputs, targets = (features[chosen] - mean) / deviation, labels[chosen]
-        cumulative = (1 / targets.bincount()[targets]).double().cumsum(0).numpy()
-        network = nn.Sequential(
-            nn.Linear(len(mean), HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, len(counts))
-        )
+    inputs, weights = (features - mean) / deviation, 1 / counts[labels]
+    cumulative = weights.double().cumsum(0).numpy()
+    network = nn.Sequential(nn.Linear(len(mean), HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, len(counts)))
 
-        def loss(rng: np.random.Generator) -> Tensor:
-            rows = torch.from_numpy(
-                cumulative.searchsorted(rng.random(BATCH) * cumulative[-1], "right")
-            )
-            noise = torch.from_numpy(rng.standard_normal((BATCH, len(mean)), np.float32))
-            return F.cross_entropy(network(inputs[rows] + NOISE * noise), targets[rows])
+    def loss(rng: np.random.Generator) -> Tensor:
+        """With all classes equally likely."""
+        steps = rng.random(BATCH) * cumulative[-1]
+        rows = torch.from_numpy(cumulative.searchsorted(steps, "right"))
+        noise = torch.from_numpy(rng.standard_normal((BATCH, len(mean)), np.float32))
+        return F.cross_entropy(network(inputs[rows] + NOISE * noise), labels[rows])
 
-        optimizer = OptimizerConfig("adamw", "linear", 0.01, weight_decay=0.3)
-        trainer.run(Stage(name, STEPS, optimizer, network, network[2], loss), network)
-        return lambda given: (network((given - mean) / deviation).softmax(dim=-1) + 0.002).log()
+    def classify(given: Tensor) -> Tensor:
+        return (network((given - mean) / deviation).softmax(dim=-1) + 0.002).log()
 
-    # Pixels lie in the order of views and rows, so a third of them is an image or a part of one.
-    folds, of_pixels = torch.arange(len(labels)) * 3 // len(labels), torch.zeros_like(of_cells)
-    for fold in range(3 * (len(labels) >= 3)):
-        of_pixels[folds == fold] = train(folds != fold, f"Pixels without fold {fold + 1}")(
-            features[folds == fold]
-        )
-    a, b = min(
-        itertools.product(CELL_POWERS, PIXEL_POWERS),
-        key=lambda ab: float(
-            F.cross_entropy(ab[0] * of_cells + ab[1] * of_pixels, labels, 1 / counts.clamp_min(1))
-        ),
-    )
-    classify = train(folds >= 0, "Pixels")
+    def error(logs: Tensor) -> float:
+        return float(weights[logs.argmax(dim=1) != labels].sum() / weights.sum()) + 0.01
+
+    optimizer = OptimizerConfig("adamw", "linear", 0.01, weight_decay=0.3)
+    trainer.run(Stage("Pixels", STEPS, optimizer, network, network[2], loss), network)
+    ratio = error(classify(features)) / error(of_cells)
+    power = float(np.clip(CELL_POWER * ratio, *CELL_POWER_RANGE))
 
     def logits(view: DecoderView, belief: Tensor) -> Tensor:
-        found = a * cell_logs(belief) + b * classify(local_features(view.pixels))
+        found = power * cell_logs(belief) + PIXEL_POWER * classify(local_features(view.pixels))
         return found.masked_fill_(counts == 0, -torch.inf)
 
     # Strokes say nothing of how common a class is, so EM estimates that (Saerens et al., 2002).
@@ -90,7 +80,7 @@ def pseudo_labelled(
     return [
         view._replace(
             mask=view.mask.where(
-                view.mask >= 0, (logits(view, belief) + prior).argmax(dim=2).short()
+                view.mask >= 0, (logits(view, belief) + PRIOR_POWER * prior).argmax(dim=2).short()
             ),
             belief=belief,
         )
