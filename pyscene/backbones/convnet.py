@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pyscene.backbones.base import Backbone, fingerprint_weights
 from pyscene.devices import move
+from pyscene.ops.convolution import can_convolve, convolve, winograd_filters
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -108,6 +109,9 @@ class Layer(nn.Module):
     normalisation of its own.
     """
 
+    filters: Tensor | None = None
+    """For our CPU kernel, once it is folded. It is no buffer, so ``Module.to`` leaves it alone."""
+
     def __init__(
         self,
         inputs: int,
@@ -127,6 +131,8 @@ class Layer(nn.Module):
         self.pool = pool
 
     def forward(self, maps: Tensor, level: int = 0, stride: int | None = None) -> Tensor:
+        if self.filters is not None and not stride and can_convolve(maps):
+            return convolve(maps, self.filters, self.conv)
         maps = F.conv2d(
             maps, self.conv.weight, self.conv.bias, stride or self.conv.stride, self.conv.padding
         )
@@ -141,3 +147,4 @@ class Layer(nn.Module):
         if self.pool and (self.norm.weight < 0).any():  # it would turn the maximum into a minimum
             return
         self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        self.filters = None if self.pool else winograd_filters(self.conv)
