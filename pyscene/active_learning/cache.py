@@ -20,12 +20,9 @@ class EncodingCache:
     """Files are known by their bytes. One that is missing or damaged is computed again."""
 
     def __init__(self, state: ModelState, device: str) -> None:
-        weights = safetensors.torch.save(
-            {k: v.contiguous() for k, v in state.heads.state_dict().items()}
-        )
-        self._model = hashlib.sha256(
-            repr((state.settings, state.scaling, device)).encode() + weights
-        )
+        weights = {name: one.contiguous() for name, one in state.heads.state_dict().items()}
+        self._model = hashlib.sha256(safetensors.torch.save(weights))
+        self._model.update(repr((state.settings, state.scaling, device)).encode())
         self.folder, self._room = cache_folder() / "suggest", MAX_BYTES
 
     def get(self, image: Path, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

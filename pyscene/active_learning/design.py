@@ -88,7 +88,7 @@ def pick(candidates: list[Candidate], bank: MemoryBank, count: int) -> list[int]
 
 
 def _evidence(cells: Tensor) -> Tensor:
-    """The second moment of the uncertain cells, D×D. Classes count about equally."""
+    """An image's cells, weighted so that those of one region count for less."""
     alike = ((cells @ cells.T - 1) * DECORRELATION).exp().mean(dim=1, keepdim=True)
     return cells * (IMAGE_PRECISION / len(cells) / alike.sqrt()).sqrt()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -30,6 +31,9 @@ from pyscene.model.fusion import Fusion
 from pyscene.model.heads import Encoding
 from pyscene.model.propagation import neighbour_graph
 from pyscene.model.segmenter import float32_inference
+
+LEAST_CELLS = 256
+"""Of a tile, to sample from. Their vote is most of what a cached image costs."""
 
 
 def suggest(
@@ -78,29 +82,20 @@ def suggest(
     def candidates() -> Iterator[Candidate]:
         console = Console(stderr=True)
         quiet = not (progress and console.is_terminal)
-        for index, image in enumerate(
-            track(images, "Ranking", console=console, transient=True, disable=quiet)
-        ):
+        shown = track(images, "Ranking", console=console, transient=True, disable=quiet)
+        for index, image in enumerate(shown):
             encode = partial(_encode, segmenter, model.settings, image)
+            is_file = isinstance(image, str | os.PathLike)
             try:
-                found = (
-                    cache.get(Path(image), encode)
-                    if isinstance(image, str | os.PathLike)
-                    else encode()
-                )
+                found = cache.get(Path(image), encode) if is_file else encode()
             except InputError as error:
                 on_error(error)
                 continue
             if (key := bytes(found["fingerprint"].tolist()).decode()) not in seen:
                 seen.add(key)
-                parts = (
-                    found[name].to(model.device, torch.float32) for name in Encoding._fields[:3]
-                )
-                logits, embeddings, descriptors = parts
-                encoding = Encoding(logits, embeddings.permute(0, 3, 1, 2), descriptors)
-                yield Candidate.of(
-                    index, encoding, segmenter.believe(encoding).fused, segmenter.bank
-                )
+                parts = (found[name].to(model.device).float() for name in Encoding._fields[:3])
+                fused = segmenter.believe(encoding := Encoding(*parts)).fused
+                yield Candidate.of(index, encoding, fused, segmenter.bank)
 
     with float32_inference(model.device):
         shortlist = heapq.nlargest(max(SHORTLIST, n), candidates(), key=lambda one: one.priority)
@@ -109,34 +104,25 @@ def suggest(
 
 
 def _encode(segmenter: Segmenter, settings: Settings, image: Any) -> dict[str, Tensor]:
-    """An image's fingerprint, and the smoothed encoding of each of its tiles."""
-    kept, scaling = (
-        image if isinstance(image, Features) else Features(image),
-        segmenter.state.scaling,
-    )
+    """An image's fingerprint, and the smoothed encoding of a sparser grid of each tile's cells."""
+    state, parts = segmenter.state, []
+    kept = image if isinstance(image, Features) else Features(image)
     if isinstance(image, str | os.PathLike):
-        scaling.check(kept.image.shape[2], kept.band_names, str(image))
-    pixels, fusion, parts = (
-        as_photo(kept, scaling).pixels,
-        Fusion(settings, segmenter.state.priors),
-        [],
+        state.scaling.check(kept.image.shape[2], kept.band_names, str(image))
+    pixels, fusion = as_photo(kept, state.scaling).pixels, Fusion(settings, state.priors)
+    everywhere, strategy = (
+        np.zeros(pixels.shape[1:], np.int16),
+        Strategy.of(settings, state.backbone),
     )
-    everywhere = np.zeros(pixels.shape[1:], np.int16)
-    maps = [kept.maps if kept is image else None]
-    for view in Strategy.of(settings, segmenter.backbone).views(
-        pixels, everywhere, settings.added_tiles
-    ):
+    for view in strategy.views(pixels, everywhere, settings.added_tiles):
         tile = view.image[None].to(segmenter.device)
-        logits, embeddings, descriptors, affinity, _ = segmenter.encode(
-            tile, extract(segmenter.backbone, tile, maps)
-        )
+        features = extract(segmenter.backbone, tile, [kept.maps if kept is image else None])
+        logits, embeddings, descriptors, affinity, _ = segmenter.encode(tile, features)
         graph = neighbour_graph(affinity, settings) if settings.spread else None
-        parts.append(
-            (fusion.smooth_logits(logits, graph), embeddings.permute(0, 2, 3, 1), descriptors)
-        )
-    tensors = (
-        torch.cat(part).to("cpu", torch.float16).contiguous() for part in zip(*parts, strict=True)
-    )
-    known = known_fingerprint(kept.image, segmenter.state.memory.fingerprints)
+        step = max(math.isqrt(logits[0, 0].numel() // LEAST_CELLS), 1)
+        grids = fusion.smooth_logits(logits, graph), embeddings
+        parts.append([*(grid[..., ::step, ::step] for grid in grids), descriptors])
+    tensors = (torch.cat(part).cpu().half().contiguous() for part in zip(*parts, strict=True))
+    known = known_fingerprint(kept.image, state.memory.fingerprints)
     key = torch.tensor(list(known.encode()), dtype=torch.uint8)
     return dict(zip(Encoding._fields, tensors, strict=False)) | {"fingerprint": key}
