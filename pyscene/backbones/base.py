@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -44,6 +45,6 @@ def fingerprint_weights(network: nn.Module) -> str:
     """A sum over the weights' bits, since releases of transformers rename and split tensors."""
     total = 0
     for weights in network.parameters():
-        bits = weights.flatten().view(torch.int32).long()
-        total += int((bits * bits).sum())  # it wraps around, in the same way in any order
+        bits = weights.flatten().view(torch.int32).cpu().numpy()
+        total += int(np.einsum("i,i", bits, bits, dtype=np.int64))  # wraps alike in any order
     return f"{total % 2**64:016x}"

@@ -3,6 +3,8 @@
 Commands import torch only once their arguments have been found good.
 """
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -37,10 +39,9 @@ for command in (label, annotate, check, fit, add, remove, suggest, evaluate, exp
 
 def main(arguments: list[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # we have our own limit
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a class name need not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # collecting torch's modules at the exit takes a third of a second
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names may not fit its encoding
     try:
         app(arguments, prog_name="pyscene")
     except (InputError, OSError) as error:
