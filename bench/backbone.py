@@ -12,15 +12,12 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 import pyscene
@@ -80,23 +77,6 @@ def measure(data: Path, models: Path, held: bool) -> Figures:
     return figures | {LABEL: (seconds[-1], None)}
 
 
-def cold_start(photo: np.ndarray) -> str:
-    def seconds(*arguments: str) -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    with tempfile.TemporaryDirectory() as folder:
-        Image.fromarray(photo).save(path := f"{folder}/photo.jpg")
-        command = "-m", "pyscene.cli", "label", path, "-m", MODEL, "--device", "cpu", "-o"
-        ours = min(seconds(*command, f"{folder}/{turn}") for turn in range(2))
-    least = min(seconds("-c", "import torch") for _ in range(2))
-    return (
-        f"A cold `pyscene label` of one photo with `{MODEL}` takes {ours:.1f} s, and importing "
-        f"torch alone {least:.1f} s."
-    )
-
-
 def table(native: Figures, held: Figures) -> str:
     def cells(figures: Figures, name: str) -> list[str]:
         if name not in figures:
@@ -136,7 +116,6 @@ def main() -> None:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in names)
     parts = [
         table(figures, json.loads(held.read_text())),
-        cold_start(photos(options.data)[0]),
         f"{device_name(CPU)}, {options.threads} threads; {versions}.",
     ]
     print(text := "\n\n".join(parts))

@@ -17,6 +17,7 @@ import pyscene
 from bench.machine import device_name
 from bench.report import fill_in, markdown, milliseconds
 from bench.timing import PeakMemory, repeatedly
+from pyscene.catalog import BUNDLED
 
 ROOT = Path(__file__).parents[1]
 PHOTO = ROOT / "docs" / "images" / "palace.jpg"
@@ -51,13 +52,21 @@ def cold(device: torch.device) -> list[dict[str, str]]:
         return done.stdout.split(), time.perf_counter() - start
 
     laps = [list(map(float, run("-c", COLD.format(device=device))[0])) for _ in range(COLD_RUNS)]
-    wholes = []
+    turns = []
     for _ in range(COLD_RUNS):
         with tempfile.TemporaryDirectory() as out:
-            label = ("label", PHOTO, "-o", out, "--overlay", "--device", str(device))
-            wholes.append(run("-m", "pyscene.cli", *label)[1])
-    rows = list(map(row, COLD_STEPS, np.median(laps, axis=0)))
-    return [*rows, row("`pyscene label --overlay`, from a cold start", statistics.median(wholes))]
+            label = "-m", "pyscene.cli", "label", PHOTO, "--device", str(device), "-m"
+            commands = [(*label, model, "-o", Path(out, model)) for model in BUNDLED]
+            turns.append([run(*command)[1] for command in [("-c", "import torch"), *commands]])
+    least, *wholes = np.median(turns, axis=0)
+    return [
+        *map(row, COLD_STEPS, np.median(laps, axis=0)),
+        row("A process that only imports torch", least),
+        *(
+            row(f"A cold `pyscene label -m {model}`", whole, f"{whole - least:.2f} s more")
+            for model, whole in zip(BUNDLED, wholes, strict=True)
+        ),
+    ]
 
 
 def warm(device: torch.device) -> list[dict[str, str]]:
