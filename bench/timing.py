@@ -11,7 +11,7 @@ import torch
 
 from bench.case import Call
 
-SETTLE_SECONDS = 0.03  # the previous library's threads spin for about this long
+WARM_SECONDS = 0.03
 SLOW_SECONDS = 0.5  # a call this long needs neither warming up nor repeating
 
 
@@ -25,11 +25,21 @@ def once(call: Call, device: torch.device) -> float:
     return time.perf_counter() - start
 
 
+def wait_for_idle_threads() -> None:
+    """A library's threads spin after its last call, OpenBLAS's for a tenth of a second."""
+    for _ in range(30):
+        start = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - start < 0.002:
+            return
+
+
 def repeatedly(call: Call, device: torch.device, seconds: float) -> list[float]:
+    wait_for_idle_threads()
     warming = once(call, device)
     if warming > SLOW_SECONDS:
         return [warming]
-    while warming < SETTLE_SECONDS:
+    while warming < WARM_SECONDS:
         warming += once(call, device)
     times = [once(call, device) for _ in range(3)]
     remaining = int(seconds / statistics.median(times)) - len(times)
