@@ -3,6 +3,7 @@
 import colorsys
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 Color = tuple[int, int, int]
@@ -25,44 +26,15 @@ _DISTINCT = (
     "9c5a2b c7b3ff 8f1440 9af0c4 23338f ffc9a3 7d7f14 ffa3b5 8ea6b8 fff59a"
 )
 # Classes of outdoor scenes look like themselves, yet differ from their usual neighbours.
-_NATURAL = {
-    "awning": "ff6f91",
-    "background": "000000",
-    "balcony": "b5179e",
-    "bird": "ff9ff3",
-    "boat": "ff7b00",
-    "bridge": "a4508b",
-    "building": "e2674a",
-    "bus": "ffb000",
-    "car": "7b3ff2",
-    "cow": "6b3e26",
-    "crosswalk": "f4f1de",
-    "desert": "e9a23b",
-    "door": "8c1c13",
-    "fence": "c9a66b",
-    "field": "c5c934",
-    "foreground": "f0329b",
-    "grass": "8ad43c",
-    "moon": "d8dcf0",
-    "mountain": "9a7350",
-    "person": "ff1f5a",
-    "plant": "35c98a",
-    "pole": "f7e733",
-    "river": "19b5c2",
-    "road": "6c6f85",
-    "rock": "a39b8f",
-    "sand": "f3d98b",
-    "sea": "1659c9",
-    "sidewalk": "cdb4db",
-    "sign": "00e5d0",
-    "sky": "62b8ff",
-    "staircase": "5e3c99",
-    "streetlight": "fff3a0",
-    "sun": "ffd60a",
-    "tree": "1e8a3c",
-    "water": "1467d6",
-    "window": "ffd9a0",
-}
+_NAMED = """
+    awning:ff6f91 background:000000 balcony:b5179e bird:ff9ff3 boat:ff7b00 bridge:a4508b
+    building:e2674a bus:ffb000 car:7b3ff2 cow:6b3e26 crosswalk:f4f1de desert:e9a23b door:8c1c13
+    fence:c9a66b field:c5c934 foreground:f0329b grass:8ad43c moon:d8dcf0 mountain:9a7350
+    person:ff1f5a plant:35c98a pole:f7e733 river:19b5c2 road:6c6f85 rock:a39b8f sand:f3d98b
+    sea:1659c9 sidewalk:cdb4db sign:00e5d0 sky:62b8ff staircase:5e3c99 streetlight:fff3a0
+    sun:ffd60a tree:1e8a3c water:1467d6 window:ffd9a0
+"""
+_NATURAL = {name: from_hex(color) for name, color in re.findall(r"(\w+):(\w+)", _NAMED)}
 
 
 def pack(color: Color) -> int:
@@ -99,7 +71,7 @@ def palette(n: int, taken: Iterable[Sequence[int]] = ()) -> tuple[Color, ...]:
 def class_colors(classes: Sequence[str], given: Sequence[Color | None] = ()) -> tuple[Color, ...]:
     """A colour of its own for each class: the given one, else a natural one, else any."""
     chosen: dict[Color, int] = {}
-    natural = [from_hex(c) if (c := _NATURAL.get(name.lower())) else None for name in classes]
+    natural = [_NATURAL.get(name.lower()) for name in classes]
     colors: dict[int, Color] = {}
     for index, color in (*enumerate(given), *enumerate(natural)):
         if color and index not in colors and chosen.setdefault(color, index) == index:

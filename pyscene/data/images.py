@@ -9,7 +9,7 @@ import threading
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -67,17 +67,8 @@ def read_bands(image: ImageLike, page: int | None = None) -> np.ndarray:
 
 
 def read_pages(path: StrPath | File) -> Iterator[np.ndarray]:
-    """`read_bands` of each page in turn, which decodes an animation only once."""
-    file, count = _as_file(path), count_pages(path)
-    if count == 1 or is_tiff_file(file):
-        yield from (read_bands(file, page) for page in range(count))
-        return
-    picture, _ = open_page(file, 0)
-    for page in range(count):
-        with decoding(str(file)):
-            picture.seek(page)
-            pixels = _bands_of(picture, str(file))
-        yield pixels
+    """`read_bands` of each page in turn."""
+    return (read_bands(path, page) for page in range(count_pages(path)))
 
 
 def band_names(image: ImageLike) -> tuple[str, ...]:
@@ -106,11 +97,11 @@ def count_pages(path: StrPath | File) -> int:
     with decoding(str(file)):
         if is_tiff_file(file):
             return len(list_pages(file.read_bytes() if file.member else file.location))
-        with _stream(file) as stream:
+        with file.open() as stream:
             return _count_frames(_identify(stream, str(file)))
 
 
-def count_pixels(stream: BinaryIO, name: str) -> int:
+def count_pixels(stream: IO[bytes], name: str) -> int:
     """How many pixels a file holds, from its header alone."""
     return math.prod(_identify(stream, name).size)
 
@@ -142,7 +133,7 @@ def known_fingerprint(image: np.ndarray, known: Container[str]) -> str:
 
 def is_tiff_file(file: File) -> bool:
     try:
-        with _stream(file) as stream:
+        with file.open() as stream:
             return is_tiff(stream.read(4))
     except Exception:  # reading it whole gives the reason
         return is_tiff(file.read_bytes())
@@ -203,11 +194,7 @@ def _as_file(path: object) -> File:
     return path if isinstance(path, File) else File.at(path)
 
 
-def _stream(file: File) -> BinaryIO:
-    return file.member[0].open(file.member[1]) if file.member else file.location.open("rb")  # type: ignore[return-value]
-
-
-def _identify(stream: BinaryIO, name: str) -> Image.Image:
+def _identify(stream: IO[bytes], name: str) -> Image.Image:
     with decoding(name):
         try:
             return Image.open(stream, formats=_FORMATS)

@@ -33,21 +33,16 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     for index in order:
         data = datasets[index]
         if classes or not has_background:
-            known = (
-                {**classes, BACKGROUND: classes.get(BACKGROUND)}
-                if has_background and data.undrawn_background
-                else classes
-            )
+            known = dict(classes)
+            if has_background and data.undrawn_background:
+                known.setdefault(BACKGROUND)
             data = align_classes(data, [*known], class_colors([*known], [*known.values()]))
         found = match_classes(data.classes, [*classes])
-        names = [
-            [*classes][i] if i >= 0 else name for i, name in zip(found, data.classes, strict=True)
-        ]
-        classes |= {
-            n: color for n, color in zip(names, data.colors, strict=True) if n not in classes
-        }
+        for match, name, color in zip(found, data.classes, data.colors, strict=True):
+            if match < 0:
+                classes[name] = color
         check_class_count(len(classes), "the datasets")
-        numbers = np.array([*match_classes(names, [*classes]), -1], np.int16)
+        numbers = np.array([*match_classes(data.classes, [*classes]), -1], np.int16)
         entries[index] = renumbered(data.entries, numbers)
 
     kept, problems = _last_labels([entries[index] for index in sorted(entries)])

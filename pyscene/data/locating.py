@@ -9,7 +9,7 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from pyscene.data import vectors
 from pyscene.data.images import count_pages
-from pyscene.data.pairing import name_within
+from pyscene.data.pairing import under
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tree import File, list_files, pictures, safe_path
 from pyscene.data.videos import VIDEO_SUFFIXES
@@ -78,15 +78,13 @@ def _with_its_pictures(annotation: Path) -> list[File]:
         raise InputError(f"{annotation}: no such file")
     folder = annotation.parent
     files = list_files(folder.parent if folder.name.lower() in MASK_FOLDERS else folder)
-    if annotation.suffix.lower() in (".yaml", ".yml"):
-        return pictures(files) + [
-            f for f in files if f.location == annotation or f.name.endswith(".txt")
-        ]
-    stem = annotation.with_suffix("")
-    parts = [f for f in files if f.location.with_suffix("") == stem and not pictures([f])]
-    return pictures(files) + [
-        f for f in parts if f.location == annotation or not f.name.endswith(_SINGLE_FILES)
-    ]
+    stem, is_yolo = annotation.with_suffix(""), annotation.suffix.lower() in (".yaml", ".yml")
+
+    def belongs(file: File) -> bool:
+        is_part = file.location.with_suffix("") == stem and not file.name.endswith(_SINGLE_FILES)
+        return file.location == annotation or (file.name.endswith(".txt") if is_yolo else is_part)
+
+    return [file for file in files if pictures([file]) or belongs(file)]
 
 
 def _unwrapped(files: list[File]) -> list[File]:
@@ -111,13 +109,8 @@ def _pictures_in(folder: StrPath | None, files: list[File]) -> list[File] | None
         if inner in file.path.parents and inner.parts
     ]
     if not inside and not Path(folder).exists():  # one of that name in each split
-        inside = [
-            replace(
-                file, path=PurePosixPath(name_within(file, [str(inner).lower()]) + file.path.suffix)
-            )
-            for file in _unwrapped(files)
-            if str(inner).lower() in file.folders
-        ]
+        within = under(_unwrapped(files), [str(inner).lower()])
+        inside = [replace(f, path=PurePosixPath(name + f.path.suffix)) for name, f in within]
     if not inside and Path(folder).is_file() and _media([File.at(folder)]):
         return [File.at(folder)]
     if found := _media(list(dict.fromkeys(inside)) or list_files(folder)):

@@ -69,12 +69,8 @@ def _by_id(
     unnamed: dict[str, Color | None], classes: Sequence[str], colors: Sequence[Color]
 ) -> dict[str, str] | None:
     if FOREGROUND in unnamed:
-        in_order = sorted(classes, key=lambda name: name != BACKGROUND)
-        return (
-            dict(zip((BACKGROUND, FOREGROUND), in_order, strict=True))
-            if len(classes) == 2
-            else None
-        )
+        black, *white = sorted(classes, key=lambda name: name != BACKGROUND)
+        return {BACKGROUND: black, FOREGROUND: white[0]} if len(white) == 1 else None
     if not all(name.isdigit() and int(name) < len(classes) for name in unnamed):
         return None
     may_count_from_one = "0" not in unnamed and classes[0] != BACKGROUND

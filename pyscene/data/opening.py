@@ -127,11 +127,8 @@ def open_for(
         if isinstance(path, Dataset):
             datasets.append(path)
             continue
-        found, own = (
-            _read_one_of_several(path, given)
-            if sources[1:]
-            else (read_dataset(path, **given), given)
-        )
+        own = _options_for(path, given) if sources[1:] else given
+        found = read_dataset(path, **own)
         unused -= own.keys()
         _log_notes(found)
         split = own.get("split")
@@ -146,12 +143,18 @@ def open_for(
     return join(datasets)
 
 
-def _read_one_of_several(path: StrPath, given: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
-    """A dataset, and the options that apply to it.
+def _options_for(path: StrPath, given: dict[str, Any]) -> dict[str, Any]:
+    """Those that one of several datasets has a use for.
 
     Folders apply where files are missing without them, and class tables where names are.
     """
-    places = ("undrawn", "images", "masks", "layout")
+
+    def taking(*keys: str) -> dict[str, Any]:
+        return {key: given[key] for key in keys if key in given}
+
+    if not given:
+        return {}
+    places, data = ("undrawn", "images", "masks", "layout"), None
     for keys in (
         places[:1],
         places[:2],
@@ -159,26 +162,19 @@ def _read_one_of_several(path: StrPath, given: dict[str, Any]) -> tuple[Dataset,
         (*places, "attribute"),
         (*places, "classes", "instances", "unlabelled"),
     ):
-        own = {key: given[key] for key in keys if key in given}
-        try:
-            data = read_dataset(path, **own)
-        except InputError:
-            if "classes" in keys:
-                raise
-            continue
-        if not data.problems:
-            break
-    for_names = ["classes", "instances"] if data.unnamed else []
-    more = {key: given[key] for key in for_names if key in given}
-    if "attribute" in given and data.layout == gis.LAYOUT:
-        more["attribute"] = given["attribute"]
-    if "split" in given and split_name(given["split"]) in data.splits:
-        more["split"] = given["split"]
-    if "unlabelled" in given and "unlabelled" not in own:
-        wider = own | more | {"unlabelled": given["unlabelled"]}
-        with suppress(InputError):  # it may have no such class, or no ids
-            return read_dataset(path, **wider), wider
-    return read_dataset(path, **own | more) if more else data, own | more
+        with suppress(InputError):  # the last one is raised when the dataset is opened
+            own, data = taking(*keys), None
+            if not (data := read_dataset(path, **own)).problems:
+                break
+    if data is None:
+        return own
+    own |= taking("classes", "instances") if data.unnamed else {}
+    own |= taking("attribute") if data.layout == gis.LAYOUT else {}
+    own |= taking("split") if split_name(given.get("split", "")) in data.splits else {}
+    with suppress(InputError):  # it may have no such class, or no ids
+        if "unlabelled" in given and read_dataset(path, **own | taking("unlabelled")):
+            own |= taking("unlabelled")
+    return own
 
 
 def choose_split(data: Dataset, purpose: Purpose) -> tuple[Dataset, str]:
@@ -194,17 +190,10 @@ def choose_split(data: Dataset, purpose: Purpose) -> tuple[Dataset, str]:
     return data, "all"
 
 
-def read_dataset(
-    path: StrPath,
-    split: str | None = None,
-    *,
-    images: StrPath | None = None,
-    masks: StrPath | None = None,
-    classes: Any = None,
-    unlabelled: Any = None,
-    **options: Any,
-) -> Dataset:
+def read_dataset(path: StrPath, split: str | None = None, **options: Any) -> Dataset:
     """As `open_dataset`, but what is wrong with single files stays in the dataset's `problems`."""
+    keys = "images", "masks", "classes", "unlabelled"
+    images, masks, classes, unlabelled = (options.pop(key, None) for key in keys)
     undrawn, layout = options.get("undrawn"), options.get("layout")
     if undrawn not in (None, "background", "unlabelled"):
         raise InputError(f"undrawn is 'background' or 'unlabelled', not {undrawn!r}")

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -175,7 +175,7 @@ class Raster:
         reduced = (Image.fromarray(self.read(*rows)).reduce(factor) for rows in parts)
         return np.vstack([np.asarray(part) for part in reduced])
 
-    def stretch(self, as_photo: object = False) -> Stretch:
+    def stretch(self, as_photo: bool = False) -> Stretch:
         """What `to_rgb` does to the whole image."""
         sample, step = self.read_bands(0, 1), sampling_step(self.shape)
         if sample.dtype != np.uint8 or sample.shape[2] != 3:
@@ -183,7 +183,7 @@ class Raster:
             sample = np.ma.vstack(
                 [self.read_bands(a, b)[-a % step :: step, ::step].copy() for a, b in parts]
             )
-        return Stretch.fit(sample, self.band_names, bool(as_photo))
+        return Stretch.fit(sample, self.band_names, as_photo)
 
     @cached_property
     def _stretch(self) -> Stretch:
@@ -229,14 +229,9 @@ class Raster:
         first = self._datasets[0]
         flags = [flag.name for flag in first.mask_flag_enums[0]]
         if flags == ["per_dataset"]:
-            return lambda window: first.read_masks([1], window=window)
-        if is_tiff(sidecar) and (mask := stack.enter_context(open_tiff(sidecar))):
-            return (
-                (lambda window: mask.read([1], window=window))
-                if mask.shape == first.shape
-                else None
-            )
-        return None
+            return partial(first.read_masks, [1])
+        mask: Any = is_tiff(sidecar) and stack.enter_context(open_tiff(sidecar))
+        return partial(mask.read, [1]) if mask and mask.shape == first.shape else None
 
     def _decode_whole(self) -> np.ndarray | None:
         page, source = self.page, self._source

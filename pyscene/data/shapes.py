@@ -9,7 +9,7 @@ import numpy as np
 from pyscene.data.colors import Color
 from pyscene.data.dataset import Dataset, Entry, renumbered
 from pyscene.data.limits import MAX_OUTLINE, MAX_PIXELS, MAX_SHAPES
-from pyscene.data.names import BACKGROUND, means_unlabelled
+from pyscene.data.names import BACKGROUND, FOREGROUND, is_placeholder, means_unlabelled
 from pyscene.data.source import Source
 from pyscene.data.tiffs import without_map_warnings
 from pyscene.data.tree import File
@@ -42,15 +42,16 @@ def shape_dataset(
     entries: list[Entry],
     colors: Sequence[Color | None] = (),
     *,
-    unnamed: bool = False,
+    numbered: bool = False,
 ) -> Dataset:
     """The entries' labels are indices into `names`, or UNDRAWN outside every shape.
 
-    `used` are the names that some shape has. `unnamed` classes go by bare ids.
+    `used` are the names that some shape has. If `numbered`, they may be bare ids.
     """
     drawn = [name for name in dict.fromkeys(names) if not means_unlabelled(name)]
     ignored = [f"shapes named {name}" for name in names if means_unlabelled(name)]
     given = dict(zip(names, colors, strict=False))
+    unnamed = numbered and all(name == FOREGROUND or is_placeholder(name) for name in drawn)
 
     def dataset(classes: list[str], undrawn: str) -> Dataset:
         index = {name: label for label, name in enumerate(classes)}

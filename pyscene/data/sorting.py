@@ -9,14 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pyscene.data.images import read_bands
-from pyscene.data.pairing import (
-    Named,
-    match,
-    name_within,
-    named,
-    prefix_of,
-    without_ending,
-)
+from pyscene.data.pairing import Named, match, name_within, named, prefix_of, without_ending
 from pyscene.data.source import Source
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS, split_of
 from pyscene.data.tree import File, pictures
@@ -108,10 +101,8 @@ def _by_content(files: list[File]) -> tuple[list[File], list[File]]:
     counts = Counter((file.folders, suffix) for file, (suffix, _) in suffixes.items())
     groups = defaultdict(list)
     for file, (suffix, extends) in suffixes.items():
-        is_shared = extends or counts[file.folders, suffix] > 1
-        groups[file.folders, prefix_of(file), suffix * is_shared, file.path.suffix.lower()].append(
-            file
-        )
+        shared = suffix if extends or counts[file.folders, suffix] > 1 else ""
+        groups[file.folders, prefix_of(file), shared, file.path.suffix.lower()].append(file)
     for group in groups.values():
         sample = group[:: -(-len(group) // _SAMPLES)]
         is_named = _MASK_WORD.search("/".join(sample[0].folders))  # lossy masks are not flat
@@ -154,14 +145,7 @@ def named_images(images: list[File]) -> Named:
 
 def named_masks(masks: list[File], images: list[File]) -> Named:
     """Each mask under the name that it would have in the folder of its image."""
-    with_images, with_masks = (
-        {
-            folder[:depth]
-            for folder in {f.folders for f in files}
-            for depth in range(len(folder) + 1)
-        }
-        for files in (images, masks)
-    )
+    with_images, with_masks = _all_folders(images), _all_folders(masks)
     beside: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for folder in with_images - with_masks:
         beside[folder[:-1]] += folder[-1:]
@@ -179,6 +163,10 @@ def named_masks(masks: list[File], images: list[File]) -> Named:
         moved = replace(file, path=PurePosixPath(*parts))
         found.append((name_within(moved, IMAGE_FOLDERS), file))
     return found
+
+
+def _all_folders(files: list[File]) -> set[tuple[str, ...]]:
+    return {path[:depth] for path in {f.folders for f in files} for depth in range(len(path) + 1)}
 
 
 def _partner(masks: str, beside: list[str]) -> str:

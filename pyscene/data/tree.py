@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from pyscene.data.limits import MAX_FILE_BYTES, MAX_TABLE_BYTES, MAX_TAR_BYTES
 from pyscene.data.splits import IMAGE_FOLDERS, MASK_FOLDERS
@@ -66,6 +66,9 @@ class File:
         stamp = (status.st_ino, status.st_size, status.st_ctime_ns) if status else self.member
         return File(PurePosixPath(), self.location, self.member), stamp
 
+    def open(self) -> IO[bytes]:
+        return self.member[0].open(self.member[1]) if self.member else self.location.open("rb")
+
     def read_again(self) -> bytes:
         """A stack and its masks are opened once for each page, but read only once."""
         return _kept_bytes(*self.version)
@@ -75,10 +78,8 @@ class File:
             size = self.member[1].file_size if self.member else self.location.stat().st_size
             if size > limit:
                 raise InputError(f"{self}: {size:,} bytes is over the limit of {limit:,}")
-            if not self.member:
-                return self.location.read_bytes()
-            with self.member[0].open(self.member[1]) as stream:
-                return stream.read(size)
+            with self.open() as stream:
+                return stream.read(size if self.member else -1)
         except (OSError, *_ARCHIVE_ERRORS) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{self}: cannot be read ({reason})") from error

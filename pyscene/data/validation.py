@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyscene.data.counting import count_labels
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.names import BACKGROUND
 from pyscene.data.parallel import attempt_all
@@ -29,12 +30,9 @@ class ValidationReport:
 def validate(data: Dataset) -> ValidationReport:
     size = len(data.classes)
 
-    def count(entry: Entry) -> tuple[np.ndarray, tuple[int, str]]:
+    def count(entry: Entry) -> tuple[np.ndarray, int, tuple[int, str]]:
         _, image, labels = entry.read()
-        return np.bincount(labels.ravel() + 1, minlength=size + 1), (
-            image.shape[2],
-            image.dtype.name,
-        )
+        return count_labels(labels, size), labels.size, (image.shape[2], image.dtype.name)
 
     found = ValidationReport(np.zeros(size, np.int64), np.zeros(size, np.int64), {}, [], 0, [], {})
     found.problems += data.problems
@@ -42,13 +40,13 @@ def validate(data: Dataset) -> ValidationReport:
         if isinstance(result, InputError):
             found.problems.append(str(result))
             continue
-        counts, bands = result
+        counts, area, bands = result
         found.bands.setdefault(bands, data.entries[index].name)
         found.readable.append(index)
-        found.unlabelled += int(counts[0])
-        found.pixels += counts[1:]
-        found.images += counts[1:] > 0
-        for label in np.flatnonzero(counts[1:]).tolist():
+        found.unlabelled += area - int(counts.sum())
+        found.pixels += counts
+        found.images += counts > 0
+        for label in np.flatnonzero(counts).tolist():
             found.examples.setdefault(label, index)
     if not found.problems and not found.pixels.any():
         found.problems.append(f"no pixel has a label (unlabelled: {data.unlabelled})")

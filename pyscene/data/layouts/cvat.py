@@ -68,15 +68,9 @@ def read(source: Source) -> Dataset | None:
         raise InputError(f"{files[0]}: has a label without a name")
     source.leave_out([photo for photo in photos if photo not in seen], "annotation")
 
-    numbers = {name: number for number, name in enumerate(classes)}
+    draw = partial(_labels, {name: number for number, name in enumerate(classes)})
     entries = [
-        Entry(
-            name_within(image, IMAGE_FOLDERS),
-            image,
-            partial(_labels, file, frame, numbers),
-            file,
-            splits,
-        )
+        Entry(name_within(image, IMAGE_FOLDERS), image, partial(draw, file, frame), file, splits)
         for image, (file, frame, splits) in frames.items()
     ]
     return shapes.shape_dataset(source, "CVAT XML", [*classes], used, entries, [*classes.values()])
@@ -93,7 +87,7 @@ def _parse(file: File) -> Element:
 
 
 def _labels(
-    file: File, frame: Element, numbers: dict[str, int], size: tuple[int, int]
+    numbers: dict[str, int], file: File, frame: Element, size: tuple[int, int]
 ) -> np.ndarray:
     with file.expecting(f"CVAT XML for {frame.get('name')}"):
         stated = frame.get("height"), frame.get("width")

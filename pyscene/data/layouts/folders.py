@@ -29,8 +29,7 @@ def read(source: Source) -> Dataset | None:
     twice = [(image, other) for other, fits in rivals for _, image in fits if image in paired]
     source.problems += [two_masks(image, paired[image], other) for image, other in twice[:1]]
     table = source.table()
-    is_cvat = bool(table and table.origin.lower().endswith("labelmap.txt"))
     data = mask_dataset(source, LAYOUT, pairs, table)
-    return (
-        replace(data, undrawn_background=True) if is_cvat and "background" in data.classes else data
-    )
+    if table and table.origin.lower().endswith("labelmap.txt") and "background" in data.classes:
+        return replace(data, undrawn_background=True)  # CVAT's masks, moved out of their layout
+    return data

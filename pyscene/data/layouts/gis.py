@@ -12,7 +12,7 @@ from pyscene.data import shapes, vectors
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.images import is_tiff_file
 from pyscene.data.limits import check_class_count
-from pyscene.data.names import FOREGROUND, IGNORE, is_placeholder, means_unlabelled, tidy
+from pyscene.data.names import FOREGROUND, IGNORE, means_unlabelled, tidy
 from pyscene.data.pairing import match, name_within
 from pyscene.data.rasters import open_raster
 from pyscene.data.sorting import looks_like_a_mask
@@ -89,8 +89,7 @@ def read(source: Source) -> Dataset | None:
         if layer.skipped:
             source.notes.append(f"{layer.file}: {layer.skipped:,} points or lines are skipped")
 
-    unnamed = not source.classes and all(n == FOREGROUND or is_placeholder(n) for n in classes)
-    return shapes.shape_dataset(source, LAYOUT, names, names, entries, unnamed=unnamed)
+    return shapes.shape_dataset(source, LAYOUT, names, names, entries, numbered=not source.classes)
 
 
 def is_area_of_interest(file: File, files: list[File]) -> bool:

@@ -84,16 +84,10 @@ def read(source: Source) -> Dataset | None:
     source.leave_out([photo for photo in photos if photo not in seen], "annotation")
 
     names, numbers = _classes(source, uses)
-    entries = [
-        Entry(
-            name_within(file, ["annotations", "ann"]),
-            image,
-            partial(_labels, file, numbers),
-            file,
-            split_of(file.folders),
-        )
-        for file, image in frames.items()
-    ]
+    entries = []
+    for file, picture in frames.items():
+        name, draw = name_within(file, ["annotations", "ann"]), partial(_labels, file, numbers)
+        entries.append(Entry(name, picture, draw, file, split_of(file.folders)))
     colors = [row.color for row in source.classes.rows] if source.classes else []
     return shapes.shape_dataset(source, "labelme", names, uses, entries, colors)
 
@@ -179,11 +173,9 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape, number: int, file: File) -> N
             for point in points:
                 draw.ellipse([*(point - POINT_RADIUS), *(point + POINT_RADIUS)], fill=number)
         case "mask":
-            patch = np.asarray(
-                _decode(shape.mask, f"{file}, a mask of {shape.label!r}").convert("L")
-            )
+            patch = _decode(shape.mask, f"{file}, a mask of {shape.label!r}").convert("L")
             origin = points.min(0).round().astype(int).tolist()
-            draw.bitmap(origin, Image.fromarray(patch > 0), fill=number)
+            draw.bitmap(origin, Image.fromarray(np.asarray(patch) > 0), fill=number)
 
 
 def _embedded_image(file: File, image: File | None) -> np.ndarray:

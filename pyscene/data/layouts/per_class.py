@@ -10,7 +10,7 @@ import numpy as np
 from pyscene.data import shapes
 from pyscene.data.dataset import Dataset, Entry
 from pyscene.data.masks.pixels import CLEAR, NODATA, open_mask
-from pyscene.data.names import FOREGROUND, is_placeholder, listed, tidy
+from pyscene.data.names import FOREGROUND, listed, tidy
 from pyscene.data.pairing import Named, find_owners, without_ending
 from pyscene.data.parallel import attempt_all
 from pyscene.data.source import Source
@@ -21,6 +21,7 @@ from pyscene.errors import InputError
 Layers = dict[str, File]  # an image's masks by the part of their path that names the class
 Owned = dict[tuple[str, File], list[tuple[File, str]]]  # each image's masks, with those parts
 
+LAYOUT = "a mask for each class"
 _MAX_OVERLAP = 0.25  # of a mask; two people's masks of one class share far more
 
 
@@ -56,27 +57,18 @@ def read(source: Source, images: Named, masks: Named) -> Dataset | None:
             f"{masks[0][1]}: the masks are binary, and filed under {tags}. "
             "If those are classes, pass --layout per-class; if all show one class, --instances"
         )
-    source.refuse_values("a mask for each class")
+    source.refuse_values(LAYOUT)
     names = _class_names(source, list(layers.values()), is_chosen)
     source.notes += [f"{mask}: has no image" for mask in strays]
     source.leave_out([image for name, image in images if (name, image) not in owned], "mask")
 
     classes = list(dict.fromkeys(names.values()))
     numbers = {tag: classes.index(name) for tag, name in names.items()}
-    entries = [
-        Entry(
-            name,
-            image,
-            partial(_labels, found, numbers),
-            [*found.values()][0],
-            split_of(name.split("/")[:-1]),
-        )
-        for (name, image), found in sorted(layers.items(), key=lambda item: item[0][0])
-    ]
-    unnamed = all(name == FOREGROUND or is_placeholder(name) for name in classes)
-    return shapes.shape_dataset(
-        source, "a mask for each class", classes, classes, entries, unnamed=unnamed
-    )
+    entries = []
+    for (name, image), found in sorted(layers.items(), key=lambda item: item[0][0]):
+        first, splits = [*found.values()][0], split_of(name.split("/")[:-1])
+        entries.append(Entry(name, image, partial(_labels, found, numbers), first, splits))
+    return shapes.shape_dataset(source, LAYOUT, classes, classes, entries, numbered=True)
 
 
 def _by_folder(owned: Owned, is_mirrored: bool) -> dict[tuple[str, File], Layers] | None:

@@ -22,16 +22,10 @@ def read(source: Source) -> Dataset | None:
     listing = source.find("testset1.txt")
     test = {safe_path(line).stem for file in listing for line in file.read_lines()}
     classes = tuple(str(name).strip() for name in _load(matrices[0])["names"])
-    entries = [
-        Entry(
-            name,
-            image,
-            partial(_labels, mask, len(classes)),
-            mask,
-            frozenset(["test" if name in test else "train"] if listing else []),
-        )
-        for name, image, mask, _ in pairs
-    ]
+    entries = []
+    for name, image, mask, _ in pairs:
+        splits = frozenset(["test" if name in test else "train"] if listing else [])
+        entries.append(Entry(name, image, partial(_labels, mask, len(classes)), mask, splits))
     return source.dataset("SIFT Flow", classes, entries, "id 0")
 
 

@@ -68,7 +68,7 @@ def read(source: Source) -> Dataset | None:
         for name, image, file, splits in pairs
     ]
     return shapes.shape_dataset(
-        source, "YOLO", [*names.values()], {names[n] for n in used}, entries, unnamed=not table
+        source, "YOLO", [*names.values()], {names[n] for n in used}, entries, numbered=not table
     )
 
 

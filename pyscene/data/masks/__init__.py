@@ -52,14 +52,11 @@ def mask_dataset(
     pages = {file: summary.pages for file, summary in stats.files.items()}
     data = mapped_dataset(source, layout, kept, label_map, pages)
     is_layer = label_map.by_color and CLEAR in label_map.names
-    data = replace(
-        data,
-        unnamed=frozenset(() if table or stats.table else data.classes),
-        undrawn_background=BACKGROUND in data.classes and (drawn or is_layer),
-    )
-    return (
-        data if source.background or BACKGROUND not in data.classes else data.without([BACKGROUND])
-    )
+    data = replace(data, unnamed=frozenset(() if table or stats.table else data.classes))
+    if BACKGROUND not in data.classes:
+        return data
+    data = replace(data, undrawn_background=drawn or is_layer)
+    return data if source.background else data.without([BACKGROUND])
 
 
 def mapped_dataset(

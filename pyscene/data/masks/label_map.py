@@ -37,10 +37,8 @@ class LabelMap:
         if mask.kind == "colour" and not self.by_color and (mask.values > 0).any():
             raise InputError(f"{file}: holds colours, but this dataset's masks hold ids")
         values = mask.colors_of(mask.values) if self.by_color else mask.values
-        if values.dtype == np.uint8:
-            labels = self._look_up(np.arange(256))[values]
-        else:
-            labels = self._look_up(values)
+        is_byte = values.dtype == np.uint8
+        labels = self._look_up(np.arange(256))[values] if is_byte else self._look_up(values)
         if labels.min() == _UNKNOWN:
             value = self.show(int(values.flat[labels.argmin()]))
             raise InputError(f"{file}: has {value}, which is no class of this dataset")

@@ -1,7 +1,7 @@
 """The values in one mask file, as ids or as colours."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,11 +74,6 @@ def open_mask(file: File, page: int | None = None, how: Decoding = Decoding()) -
         greys = np.where(mask.values == NODATA, NODATA, mask.colors_of(mask.values) & 255)
         return replace(mask, values=greys, kind="grey", palette=None)
     return mask
-
-
-def open_masks(file: File, how: Decoding) -> Iterator[Mask]:
-    """Each page of a file."""
-    return (open_mask(file, page, how) for page in range(images.count_pages(file)))
 
 
 def channels(values: np.ndarray) -> np.ndarray:

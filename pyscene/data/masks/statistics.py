@@ -1,12 +1,12 @@
 """Count the values in all the masks of a dataset, keeping none of their pixels."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pyscene.data.colors import Color, to_hex, unpack
+from pyscene.data.images import count_pages
 from pyscene.data.limits import MAX_CLASSES
 from pyscene.data.masks.antialiasing import (
     MANY_BLENDS,
@@ -17,7 +17,7 @@ from pyscene.data.masks.antialiasing import (
     off_shades,
 )
 from pyscene.data.masks.counts import ValueCounts, count_values
-from pyscene.data.masks.pixels import GREY, NODATA, Decoding, Mask, embedded_table, open_masks
+from pyscene.data.masks.pixels import GREY, NODATA, Decoding, Mask, embedded_table, open_mask
 from pyscene.data.parallel import attempt_all
 from pyscene.data.source import Source
 from pyscene.data.tables import Table
@@ -44,6 +44,7 @@ class MaskStatistics:
     errors: list[str] = field(default_factory=list)  # about the others
     kinds: dict[str, File] = field(default_factory=dict)  # the first mask of each kind
     palette: dict[int, Color] = field(default_factory=dict)
+    owners: dict[int, tuple[int, File]] = field(default_factory=dict)  # each colour's first id
     renumbered: str = ""  # evidence that the masks' palettes are in different orders
     table: Table | None = None  # from the masks' own metadata
     soft: list[File] = field(default_factory=list)  # with many blended greys
@@ -78,10 +79,10 @@ def gather_statistics(files: list[File], table: Table | None, source: Source) ->
 
 def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool) -> MaskStatistics:
     stats = MaskStatistics(how)
-    owners: dict[int, tuple[int, File]] = {}
 
     def inspect(file: File) -> list[_Page]:
-        return list(map(partial(_inspect, file, table, objects), open_masks(file, how)))
+        masks = (open_mask(file, page, how) for page in range(count_pages(file)))
+        return [_inspect(file, table, objects, mask) for mask in masks]
 
     for file, pages in zip(files, attempt_all(inspect, files), strict=True):
         if isinstance(pages, InputError):
@@ -107,7 +108,7 @@ def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool
             if mask.kind != "colour":
                 stats.ids.add(counts)
                 stats.crisp |= set() if blends else counts.solid
-                _compare_palettes(stats, owners, mask, colors, file)
+                _compare_palettes(stats, mask, colors, file)
                 stats.void_beside_id |= 255 in kept and len(kept - {0}) > 1
                 stats.wide_255 |= 255 in kept and mask.values.dtype != np.uint8
             if own_table and not table:
@@ -121,7 +122,7 @@ def _gather(files: list[File], table: Table | None, how: Decoding, objects: bool
 def _inspect(file: File, table: Table | None, are_objects: bool, mask: Mask) -> _Page:
     counts = count_values(mask.values, file, mask.kind != "colour")
     own_table, number = embedded_table(mask, file), len(counts.counts)
-    is_named = table or own_table or are_objects
+    most = 256 if mask.kind == "colour" else np.inf if table or own_table or are_objects else 64
     blends = blended_greys(counts) if mask.kind.startswith("grey") else set()
     if mask.kind != "colour" and number > MAX_CLASSES and not are_objects:
         raise InputError(
@@ -129,25 +130,16 @@ def _inspect(file: File, table: Table | None, are_objects: bool, mask: Mask) -> 
             "if each object has an id of its own, pass --instances"
         )
     is_grainy = 2 * sum(counts.counts[value] for value in counts.solid) < mask.values.size
-    if (
-        is_grainy
-        and NODATA not in counts.counts
-        and (number > 256 if mask.kind == "colour" else number > 64 and not is_named)
-    ):
+    if is_grainy and number > most and NODATA not in counts.counts:
         raise InputError(f"{file}: has {number:,} colours, like a photo and unlike a mask")
     return _Page(replace(mask, values=mask.values[:0].copy()), counts, own_table, blends)
 
 
 def _compare_palettes(
-    stats: MaskStatistics,
-    owners: dict[int, tuple[int, File]],
-    mask: Mask,
-    colors: dict[int, int],
-    file: File,
+    stats: MaskStatistics, mask: Mask, colors: dict[int, int], file: File
 ) -> None:
-    """`owners` has the first id that each colour was seen with."""
     for number, color in colors.items():
-        other, other_file = owners.setdefault(color, (number, file))
+        other, other_file = stats.owners.setdefault(color, (number, file))
         if other != number and mask.colors_of(np.array(other)) != color:
             stats.renumbered = (
                 f"{to_hex(unpack(color))} is id {other} in {other_file} but id {number} in {file}"
