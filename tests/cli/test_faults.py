@@ -128,8 +128,8 @@ def test_check_reads(run, files, expected):
 )
 def test_check_and_fit_name_the_cause(run, files, message):
     write(Path("data"), files)
-    for done in run("check", "data"), run("fit", "data", "-o", "m.safetensors"):
-        assert done.status == 1
+    for command in ("check", "data"), ("fit", "data", "-o", "m.safetensors"):
+        assert (done := run(*command)).status == 1
         assert message in " ".join((done.out + done.err).split())
 
 
@@ -144,12 +144,12 @@ def test_a_tiff_mask_holds_its_stored_ids(run, dtype, options):
     assert shares(run("check", "data").out) == BARE
 
 
-def test_folders_that_link_to_each_other(run, model_file):
+def test_folders_that_link_to_each_other(run):
     for index in range(4):
-        write(Path("in"), {f"{index}/a.png": None})
+        write(Path("in"), {f"{index}/a.png": None, f"{index}/a_mask.png": BLOB})
         for other in set(range(4)) - {index}:
             Path(f"in/{index}/to{other}").symlink_to(f"../{other}")
-    assert "4 images" in run("label", "in", "-o", "out", "-m", model_file).err
+    assert run("check", "in").out.splitlines()[1].split() == ["Images", "4"]
 
 
 def test_removing_a_correction_through_a_link_restores_the_private_model(run, model_file):
@@ -159,11 +159,11 @@ def test_removing_a_correction_through_a_link_restores_the_private_model(run, mo
     Path(shutil.copy(model_file, "private")).chmod(0o600)
     Path("link").symlink_to("private")
     added = run("add", "fixed", "-m", "link")
-    assert "1 image corrected" in added.err
     assert run("remove", added.out.strip(), "-m", "link").status == 0
     before, after = (pyscene.load(m).label(image).probabilities for m in (model_file, "private"))
     np.testing.assert_allclose(after, before, atol=1e-6)
     assert (Path("link").is_symlink(), Path("private").stat().st_mode & 0o777) == (True, 0o600)
+    assert "1 image corrected" in added.err
 
 
 def test_another_programs_weights_are_kept(run, export, model_file):
@@ -208,10 +208,11 @@ def test_a_stack_gets_a_mask_for_each_page_and_they_read_back(run, model_file, n
     assert scores["pixel_accuracy"] > 0.999
 
 
-def test_the_transparent_part_of_a_map_is_unlabelled(run, model_file):
-    pixels = np.dstack([landscapes(1)[0][0], np.full((64, 64), 255)]).astype(np.float32)
+@pytest.mark.parametrize(("white", "nodata"), [(np.float32(1), None), (np.uint8(255), 7)])
+def test_the_transparent_part_of_a_map_is_unlabelled(run, model_file, white, nodata):
+    pixels = (np.dstack([landscapes(1)[0][0] / 255, np.ones((64, 64))]) * white).astype(white.dtype)
     pixels[:16, :, 3] = 0
-    write_map(Path("in/a.tif"), pixels, alpha="yes", photometric="RGB")
+    write_map(Path("in/a.tif"), pixels, alpha="yes", photometric="RGB", nodata=nodata)
     run("label", "in", "-o", "out", "-m", model_file)
     assert (tifffile.imread("out/a.tif") == 255).mean(1).tolist() == [1] * 16 + [0] * 48
 
@@ -436,6 +437,7 @@ def test_nodata_of_floats_is_no_value(run, model_file, where):
     mask = tifffile.imread("out/a.tif")
     assert (mask[:16] == 255).all() == (where == "sidecar")
     assert (mask == landscapes(1)[0][1])[24:].mean() > 0.8
+    assert run("check", "out", "--images", "in").status == 0
 
 
 def test_a_sidecar_that_names_a_url_is_not_followed(run, model_file):

@@ -185,7 +185,7 @@ def _embedded_image(file: File, image: File | None) -> np.ndarray:
     with suppress(InputError), np.errstate(invalid="ignore"):
         if image and (pixels := read_bands(image)).shape[:2] == copy.shape[:2]:
             greys = (Image.fromarray(p[..., :3].mean(2, dtype="f4")) for p in (pixels, copy))
-            if np.corrcoef([np.ravel(grey.resize((64, 64))) for grey in greys])[0, 1] > 0.99:
+            if np.corrcoef([np.array(g.resize((64, 64))).ravel() for g in greys])[0, 1] > 0.99:
                 return pixels
     return copy
 
