@@ -6,7 +6,7 @@ import re
 import pytest
 import safetensors
 
-from bench.fields import __main__ as fields
+from bench.fields import tables as fields
 from bench.pretrained.__main__ import PAGE, published
 from bench.pretrained.tables import TABLES
 from bench.report import markdown

@@ -14,11 +14,15 @@ from bench import datasets
 from bench.fields.forest import fit_forest
 from bench.fields.strokes import IMAGES, scribbled
 from bench.machine import device_name
+from bench.pretrained.baselines import Baselines
+from bench.pretrained.study import Study
 from pyscene.catalog import BUNDLED
 from pyscene.evaluation import Confusion
 
 FIELDS = ("streets", "roads", "cracks", "membranes", "vessels", "water")
 PUBLISHED = Path(__file__).parent / "results"
+PRESETS = {"masks": "dinov2", "fast": "dinov2-fast", "best": "dinov2-best"}
+"""By the study that fits each."""
 BINS = 10
 UNET_TIME = 5
 """The U-Net trains for so many times the CPU time of our published fit."""
@@ -29,26 +33,41 @@ def splits(name: str, folder: Path, validation: bool) -> tuple[pyscene.Dataset, 
     if name not in FIELDS:
         return datasets.splits(name, folder, validation=validation)
     data = pyscene.open_dataset(folder / "fields" / name)
-    train, count = data.split("train"), len(data.split("train"))
-    if validation:
-        return train.subset(range(2 * count // 3)), train.subset(range(2 * count // 3, count))
-    return train, data.split("test")
+    train = data.split("train")
+    return _thirds(train) if validation else (train, data.split("test"))
+
+
+def model_path(preset: str, name: str, work: Path) -> Path:
+    return work / f"{preset}-{name}.safetensors"
 
 
 def masks(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
-    start, cpu = time.perf_counter(), time.process_time()
-    model = pyscene.fit(train, progress=False)
-    found = {
-        "images": len(model.fingerprints),
-        "seconds": round(time.perf_counter() - start),
-        "cpu_seconds": round(time.process_time() - cpu),
-        "hardware": f"{device_name(model.device)}, {torch.get_num_threads()} threads",
-    }
-    model.save(work / f"{name}.safetensors")
-    found |= score(test, {"ours": model, "cells": model.with_settings(decode=False)})
-    if name in FIELDS:
-        found["forest"] = _score_peer(fit_forest([sample[1:] for sample in train]), test)
-    return found
+    model, found = _timed_fit(PRESETS["masks"], name, train, work)
+    return found | score(test, {"ours": model, "cells": model.with_settings(decode=False)})
+
+
+def fast(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    model, found = _timed_fit(PRESETS["fast"], name, train, work)
+    return found | score(test, {"ours": model})
+
+
+def best(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    model, found = _timed_fit(PRESETS["best"], name, train, work)
+    return found | score(test, {"ours": model})
+
+
+def forest(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    return _score_peer(fit_forest([sample[1:] for sample in train]), test)
+
+
+def linear(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
+    """A linear head on the default backbone, tuned on the last third of the training images."""
+    (tune, validation), model = (
+        _thirds(train),
+        pyscene.load(model_path(PRESETS["masks"], name, work)),
+    )
+    baselines = Baselines(model, validation, Study(name, work, work))
+    return baselines.scores(train, tune, test)["linear"]
 
 
 def unet(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
@@ -98,6 +117,26 @@ def score(test: pyscene.Dataset, models: dict[str, pyscene.Model]) -> dict[str, 
         | {"calibration_error": round(100 * np.abs(excess[name]).sum() / confusion.counts.sum(), 2)}
         for name, confusion in confusions.items()
     }
+
+
+def _thirds(data: pyscene.Dataset) -> tuple[pyscene.Dataset, pyscene.Dataset]:
+    cut = 2 * len(data) // 3
+    return data.subset(range(cut)), data.subset(range(cut, len(data)))
+
+
+def _timed_fit(
+    preset: str, name: str, train: pyscene.Dataset, work: Path
+) -> tuple[pyscene.Model, dict[str, Any]]:
+    start = time.process_time()
+    model = pyscene.fit(train, preset=preset, progress=False)
+    found = {
+        "images": len(model.fingerprints),
+        "cpu_seconds": round(time.process_time() - start),
+        "hardware": f"{device_name(model.device)}, {torch.get_num_threads()} threads",
+        "decoder_weight": model.settings.decoder_weight * model.settings.decode,
+    }
+    model.save(model_path(preset, name, work))
+    return model, found
 
 
 def _score_peer(label: Callable[[np.ndarray], np.ndarray], test: pyscene.Dataset) -> dict[str, Any]:

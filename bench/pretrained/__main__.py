@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.datasets import DATASETS, FILES
-from bench.pretrained import accuracy, growing, speed
+from bench.pretrained import accuracy, growing, precision, speed
 from bench.pretrained.study import Study
 from bench.pretrained.tables import TABLES, plot
 from bench.report import fill_in, markdown
@@ -20,7 +20,12 @@ SCORED = {
     "classes": growing.new_classes,
     "suggest": growing.suggestions,
 }
-TIMED = {"speed": speed.speed, "objects": speed.small_objects}
+SINGLE = {
+    "speed": (speed.speed, "stanford"),
+    "objects": (speed.small_objects, "stanford"),
+    "precision": (precision.precision, "siftflow"),
+}
+"""Studies that run on one dataset."""
 
 
 def published(name: str) -> dict[str, Any]:
@@ -29,7 +34,7 @@ def published(name: str) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.pretrained", description=__doc__)
-    parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(SCORED | TIMED))
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(SCORED | SINGLE))
     parser.add_argument("--data", type=Path, help=f"the folder with {' and '.join(FILES.values())}")
     parser.add_argument("--dataset", choices=DATASETS, help="only this one")
     parser.add_argument("--work", type=Path, default=Path("runs"), help="for features and models")
@@ -40,23 +45,18 @@ def main() -> None:
         help="keep the studies' results; with no study named, rewrite docs/results.md from them",
     )
     arguments = parser.parse_args()
-    if not set(arguments.studies) <= (SCORED | TIMED).keys() or (
+    if not set(arguments.studies) <= (SCORED | SINGLE).keys() or (
         arguments.studies and not arguments.data
     ):
-        parser.error(f"name studies among {', '.join(SCORED | TIMED)}, and give --data")
+        parser.error(f"name studies among {', '.join(SCORED | SINGLE)}, and give --data")
     if arguments.publish and arguments.validation:
         parser.error("the published results are those of the test images")
 
     for name in arguments.studies:
-        for dataset in (
-            ["stanford"]
-            if name in TIMED
-            else [arguments.dataset]
-            if arguments.dataset
-            else DATASETS
-        ):
+        measure, only = SINGLE.get(name) or (SCORED[name], arguments.dataset)
+        for dataset in [only] if only else DATASETS:
             study = Study(dataset, arguments.data, arguments.work, arguments.validation)
-            text = json.dumps((SCORED | TIMED)[name](study))
+            text = json.dumps(measure(study))
             print(f"{name}, {dataset}: {text}", flush=True)
             if arguments.publish:
                 with atomic_write(PUBLISHED / f"{name}-{dataset}.json") as temporary:

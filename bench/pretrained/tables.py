@@ -123,7 +123,11 @@ def speed(results: Results) -> Rows:
     return [dict(zip(("Work", "Time", "Note"), row, strict=True)) for row in rows]
 
 
-TABLES = {table.__name__: table for table in (curves, classes, suggestions, speed)}
+def precision(results: Results) -> list[dict[str, str]]:
+    return [{way: f"{iou:.2f}" for way, iou in results("precision-siftflow").items()}]
+
+
+TABLES = {table.__name__: table for table in (curves, classes, suggestions, speed, precision)}
 
 
 def plot(results: Results, path: Path) -> None:
