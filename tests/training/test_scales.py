@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
-import pyscene
+from pyscene.backbones import PretrainedBackbone
 from pyscene.data import as_dataset
+from pyscene.model.scaling import BandScaling
+from pyscene.training.presets import DINOV2
 from pyscene.training.pretrained import scale_search
 from pyscene.training.scales import scale_for_objects
 from tests.scenes import paint
@@ -61,11 +64,12 @@ def test_long_cracks_get_tiles_where_a_whole_scene_would_lose_them(side, expecte
     assert scale_of(labels, 2) == pytest.approx(expected, rel=0.02)
 
 
-def fitted_scale(tiny, masks, colors, count=4):
+def chosen_scale(tiny, masks, colors, count=4):
     rng = np.random.default_rng(0)
     pairs = [(paint(mask, colors, rng), mask) for mask in map(masks, [rng] * count)]
-    options = tiny | {"short_side": 112, "epochs": 1}
-    return pyscene.fit(pairs, classes=["ground", "thing"], **options).settings.scale
+    data, settings = as_dataset(pairs, classes=["a", "b"]), DINOV2.changed(short_side=112).settings
+    backbone, device = PretrainedBackbone.named(tiny["backbone"]), torch.device("cpu")
+    return scale_search.choose_scale(data, BandScaling(count=3), settings, backbone, device)
 
 
 def blocks(side):
@@ -77,9 +81,9 @@ def blocks(side):
 def test_tiles_are_chosen_for_what_they_gain_on_held_out_pixels(tiny, count, monkeypatch):
     monkeypatch.setattr(scale_search, "scale_for_objects", lambda *_: 0)
     colors = [(60, 140, 50), (220, 40, 40)]
-    assert fitted_scale(tiny, blocks(14), colors, count) > 0
-    assert fitted_scale(tiny, blocks(168), colors, count) == 0
+    assert chosen_scale(tiny, blocks(14), colors, count) > 0
+    assert chosen_scale(tiny, blocks(168), colors, count) == 0
 
 
 def test_detail_that_no_scale_can_see_gets_no_tiles(tiny):
-    assert fitted_scale(tiny, blocks(42), [(60, 140, 50)] * 2) == 0
+    assert chosen_scale(tiny, blocks(42), [(60, 140, 50)] * 2) == 0
