@@ -122,11 +122,12 @@ class Layer(nn.Module):
         pool: bool = False,
         levels: int = 1,
         padding: int = 0,
+        batch_norm: bool = True,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, size, stride, padding, bias=False)
-        self.norm: nn.Module = nn.BatchNorm2d(outputs)
-        coarser = [nn.BatchNorm2d(outputs) for _ in range(1, levels)]
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, padding, bias=not batch_norm)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs) if batch_norm else nn.Identity()
+        coarser = [nn.BatchNorm2d(outputs) for _ in range(1, levels) if batch_norm]
         self.coarser_norms = nn.ModuleList(coarser) if coarser else None
         self.pool = pool
 

@@ -79,6 +79,8 @@ CONTEXT = Preset(
         "context",
         {
             "context": True,
+            "shared_stage": True,
+            "batch_norm": True,
             "scales": 1,
             "widths": (16, 64, 256),
             "features": 64,

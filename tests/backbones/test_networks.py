@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from pyscene.backbones import CELL, NETWORKS, ContextNetwork
@@ -73,14 +74,37 @@ def test_folding_changes_nothing_even_with_negative_scales(preset):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("classes", [8, 33])
+@pytest.mark.parametrize(("classes", "shared"), [(8, True), (8, False), (33, False)])
 @pytest.mark.parametrize("preset", ["context", "context-multiscale"])
-def test_context_adds_under_one_percent_of_weights(preset, classes):
-    plain, context = (
-        sum(p.numel() for p in build(preset, classes, context=flag).parameters())
-        for flag in (False, True)
-    )
+def test_context_adds_under_one_percent_of_weights(preset, classes, shared):
+    networks = (build(preset, classes, context=flag, shared_stage=shared) for flag in (False, True))
+    plain, context = (sum(p.numel() for p in network.parameters()) for network in networks)
     assert plain < context < 1.01 * plain
+
+
+@pytest.mark.parametrize("scales", [2, 3])
+def test_the_pyramid_is_that_of_the_whole_input(scales):
+    network = build("context", scales=scales)
+    image = inputs = network.inputs(images())
+    for level, found in enumerate(network.stages.pyramid(inputs)):
+        expected, image = image, F.avg_pool2d(image, 2)
+        if level < scales - 1:
+            expected = expected - F.interpolate(image, scale_factor=2, mode="bilinear")
+        spare = (expected.shape[-1] - found.shape[-1]) // 2
+        torch.testing.assert_close(found, F.pad(expected, [-spare] * 4))
+
+
+@pytest.mark.parametrize("scales", [1, 3])
+def test_context_maps_lie_over_what_they_show(scales):
+    """Symmetric filters give symmetric maps of a symmetric image, unless a level is shifted."""
+    network = build("context", scales=scales)
+    for weights in network.parameters():
+        if weights.ndim == 4:
+            weights.data += weights.flip(2, 3)
+    maps = network.context_maps(images() + images().flip(2, 3))
+    assert maps.shape == (1, 5, 12, 16)
+    torch.testing.assert_close(maps, maps.flip(2, 3))
+    torch.testing.assert_close(maps.sum(dim=1), torch.ones(1, 12, 16))
 
 
 def test_true_context_is_the_label_at_the_centre_of_what_the_learner_sees():
