@@ -23,6 +23,13 @@ class Sample(NamedTuple):
     labels: np.ndarray
 
 
+class Doubt(NamedTuple):
+    """Two readings that a model's classes can decide between, and the problem to report."""
+
+    problem: str
+    lines: tuple[str, ...] = ()  # a possible title and the next name; none if values may be objects
+
+
 @dataclass(frozen=True)
 class Entry:
     """How to read one sample. `labels` takes the image's height and width."""
@@ -75,8 +82,7 @@ class Dataset:
     unlabelled: str  # in words: which pixels have no label
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     problems: list[str] = field(default_factory=list)  # faults that showed on opening
-    # If a class list's first line may be a title: its first two lines, and the problem to report.
-    title: tuple[str, str, str] | None = None
+    doubt: Doubt | None = None
     # Classes that nobody named: bare ids, bare colours, and the two sides of a binary mask.
     unnamed: frozenset[str] = frozenset()
     own_colors: frozenset[str] = frozenset()  # classes whose colour is in the files

@@ -10,7 +10,7 @@ from pyscene.data.dataset import Dataset, Entry, renumbered
 from pyscene.data.images import fingerprint
 from pyscene.data.limits import check_class_count
 from pyscene.data.log import log
-from pyscene.data.matching import align_classes, settle_title
+from pyscene.data.matching import align_classes, settle_doubt
 from pyscene.data.names import BACKGROUND, match_classes, plural
 from pyscene.data.parallel import attempt_all
 from pyscene.errors import InputError
@@ -27,7 +27,7 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     order = sorted(range(len(datasets)), key=lambda index: bool(datasets[index].unnamed))
     drawn = any(BACKGROUND in d.classes and not d.undrawn_background for d in datasets)
     has_background = BACKGROUND in datasets[0].classes or drawn
-    datasets = [datasets[0], *(settle_title(data, datasets[0].classes) for data in datasets[1:])]
+    datasets = [datasets[0], *(settle_doubt(data, datasets[0].classes) for data in datasets[1:])]
     classes: dict[str, Color | None] = {}
     entries: dict[int, list[Entry]] = {}
     for index in order:

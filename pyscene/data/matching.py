@@ -38,16 +38,15 @@ def align_classes(data: Dataset, classes: Sequence[str], colors: Sequence[Color]
     return replace(data, unnamed=frozenset(), undrawn_background=False)
 
 
-def settle_title(data: Dataset, classes: Sequence[str]) -> Dataset:
-    """A model's classes tell whether the first line of a class list is a class or a title."""
-    if not data.title:
+def settle_doubt(data: Dataset, classes: Sequence[str]) -> Dataset:
+    """Let a model's classes say whether a line is a title, or the masks' values are objects."""
+    if not data.doubt:
         return data
-    *lines, problem = data.title
-    first, second = (index >= 0 for index in match_classes(lines, classes))
-    if not (first or second):
-        return data
-    others = [other for other in data.problems if other != problem]
-    return replace(data, problems=others if first else [*others, problem], title=None)
+    others = [problem for problem in data.problems if problem != data.doubt.problem]
+    is_known = [index >= 0 for index in match_classes(data.doubt.lines, classes)]
+    if is_known[0] if is_known else len(data.classes) <= len(classes):
+        return replace(data, problems=others, doubt=None)
+    return replace(data, problems=[*others, data.doubt.problem]) if any(is_known) else data
 
 
 def _are_alike(unnamed: dict[str, Color | None], classes: Sequence[str]) -> bool:

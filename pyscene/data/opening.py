@@ -14,7 +14,7 @@ from pyscene.data.layouts import folders, gis
 from pyscene.data.layouts.unsupported import advice, unknown_layout
 from pyscene.data.locating import locate
 from pyscene.data.log import log
-from pyscene.data.matching import settle_title
+from pyscene.data.matching import settle_doubt
 from pyscene.data.names import BACKGROUND, first_lines, match_classes, plural
 from pyscene.data.recognition import READERS, recognise
 from pyscene.data.source import Source
@@ -97,7 +97,7 @@ def as_dataset(
         data = from_pairs(data, classes)
     elif classes is not None and tuple(classes) != data.classes:
         raise InputError("a dataset has its classes already; give classes= to open_dataset")
-    data = settle_title(data, known)
+    data = settle_doubt(data, known)
     if purpose == "train" and len(data):
         found = validate(data)
         _refuse(found.problems)

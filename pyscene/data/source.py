@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from pyscene.data.colors import Color, class_colors
-from pyscene.data.dataset import Dataset, Entry
+from pyscene.data.dataset import Dataset, Doubt, Entry
 from pyscene.data.limits import check_class_count
 from pyscene.data.pairing import Named, Pair, named, pair, under
 from pyscene.data.tables import Table, find_table
@@ -26,7 +26,7 @@ class Source:
     attribute: str | None = None  # of a vector file, that holds the class
     notes: list[str] = field(default_factory=list, init=False)
     problems: list[str] = field(default_factory=list, init=False)
-    title: tuple[str, str, str] | None = field(default=None, init=False)  # as `Dataset` has it
+    doubt: Doubt | None = field(default=None, init=False)
 
     @property
     def background(self) -> bool:
@@ -72,10 +72,10 @@ class Source:
         if not table.first_line or table.names[-1] in used:
             return
         first, second, *_ = names = table.names
-        self.title = first, second, (problem := title_problem(table.origin, first))
+        self.doubt = Doubt(title_problem(table.origin, first), (first, second))
         would_all_occur = set(names[:-1]) <= set(used) and table.first_line != "as a name"
         if would_all_occur or table.first_line == "unlike the rest":
-            self.problems.append(problem)
+            self.problems.append(self.doubt.problem)
         else:
             self.notes.append(
                 f"{table.origin}: {first!r} is id 0 and {names[-1]!r} never occurs; "
@@ -103,5 +103,5 @@ class Source:
     ) -> Dataset:
         check_class_count(len(classes), "the dataset")
         colors = class_colors(classes, colors)
-        report = self.notes, self.problems, self.title
+        report = self.notes, self.problems, self.doubt
         return Dataset(layout, tuple(classes), colors, entries, unlabelled, *report)

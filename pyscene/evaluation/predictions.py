@@ -6,6 +6,7 @@ from pyscene.data import Dataset
 from pyscene.data.log import log
 from pyscene.data.masks import mask_dataset
 from pyscene.data.masks.antialiasing import are_counted
+from pyscene.data.matching import settle_doubt
 from pyscene.data.names import BACKGROUND, IGNORE, is_placeholder, listed, plural
 from pyscene.data.pairing import Pair, match, named
 from pyscene.data.source import Source
@@ -18,8 +19,8 @@ def open_predictions(path: StrPath, truth: Dataset) -> Dataset:
     """An entry for each of the truth's, in its order. Unnamed values take the truth's names."""
     source = Source(list_files(path))
     found = mask_dataset(source, "predictions", _pairs(source, truth), source.table())
-    if source.problems:
-        raise InputError("\n".join(source.problems))
+    if problems := settle_doubt(found, truth.classes).problems:
+        raise InputError("\n".join(problems))
     entries = {entry.name: entry for entry in found.entries}
     if missing := [name for name in truth.names if name not in entries]:
         fix = "to score a part of the data, name it with --split"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pyscene.data import align_classes, open_dataset
+from pyscene.data import align_classes, as_dataset, open_dataset
 from pyscene.errors import InputError
 from tests.data.make import (
     BLACK,
@@ -20,6 +20,7 @@ from tests.data.make import (
     with_masks,
     write,
 )
+from tests.data.test_masks import discs
 
 MODEL = ("sky", "ground", "ball"), (BLUE, GREEN, RED)
 THIRD = [(0, 0), (11, 23)]
@@ -85,6 +86,13 @@ def test_bare_values_never_become_classes_of_a_model_with_names(tmp_path, mask):
 def test_binary_masks(tmp_path, classes, expected):
     data = open_dataset(with_masks(tmp_path, bands(0, 255)))
     assert band_names(align_classes(data, classes, MODEL[1][: len(classes)]), count=2) == expected
+
+
+def test_regions_that_may_be_objects_are_classes_for_a_model_with_as_many(tmp_path):
+    with_masks(tmp_path, discs(1, 2), discs(1))
+    assert align_classes(as_dataset(tmp_path, known=MODEL[0]), *MODEL).classes == MODEL[0]
+    with pytest.raises(InputError, match="--instances"):
+        as_dataset(tmp_path, known=["background", "cell"])
 
 
 def test_numbers_join_numbers_and_given_names_stay(tmp_path):

@@ -28,9 +28,9 @@ def infer_classes(
     by_color = _goes_by_color(stats, table)
     if by_color and table and not table.colors:
         table = in_voc_colors(table, stats)
-    counts = stats.colors if by_color else stats.ids
     if not table:
         check_for_objects(stats, source)
+    counts = stats.colors if by_color else stats.ids
     names, blended = (name_colors if by_color else name_ids)(stats, table, source, drawn)
 
     if by_color:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pyscene.data.colors import pack
+from pyscene.data.dataset import Doubt
 from pyscene.data.masks.antialiasing import SMALL_ID, WHITES, are_counted
 from pyscene.data.masks.by_color import VOC_VOID
 from pyscene.data.masks.by_id import void_ids
@@ -44,11 +45,12 @@ def check_for_objects(stats: MaskStatistics, source: Source) -> None:
     run_on = len(sets) > 1 and total >= max(_FEW, 0.8 * sum(counts))
     doubt = f"{next(iter(found))[0]}: each of its values is one region"
     if max(sizes) >= _MANY or run_on or (len(sizes) > 1 and (from_one or max(sizes) > _FEW)):
-        raise InputError(
+        source.doubt = Doubt(
             f"{doubt}, so they may be objects and not classes. {ADVICE}; "
             "if they are classes, name them with --classes"
         )
-    if total > 1:
+        source.problems.append(source.doubt.problem)
+    elif total > 1:
         source.notes.append(f"{doubt}, and is read as a class. {ADVICE}")
 
 

@@ -23,8 +23,8 @@ _FILE_NAME = re.compile(
     r"_?(class(es)?|labels?|categories|names|codes|colou?rs?|id2label|label2id)"
     r"([ _-]?(names?|map(ping)?|dict|colou?rs?|list|ids?))?\.(txt|csv|tsv|json|names)"
 )
-# Comments (but not "#1 grade" or "#ff0000 roof"), Excel's separator line and Markdown's rule.
-_SKIPPED = re.compile(r"#+(\s|$|label:)|sep=.$|\|[-:| ]+$", re.I)
+# Comments (but not "#1 grade" or "#ff0000 roof"), Excel's separator line and Markdown's marks.
+_SKIPPED = re.compile(r"#+(\s|$|label:)|sep=.$|\|[-:| ]+$|```", re.I)
 _DECORATION = re.compile(r"^[-*•] +|\s+# .*")  # a bullet, or a comment after the text
 # A Python or JSON literal, whatever the file is called.
 _YAML = re.compile(r"\[\s*['\"](?s:.*)\]|\[[^\n]*,[^\n]*\]|\{(?s:.*)\}")

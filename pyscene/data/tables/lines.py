@@ -121,8 +121,8 @@ def _plain_list(lines: dict[str, str]) -> list[Row]:
     """Names in the order of their ids, where a line too many or too few shifts all that follow."""
     names: list[tuple[str, str]] = []
     for where, line in lines.items():
-        # A damaged table of CVAT or Roboflow, or source code.
-        if re.search(r"::|^pixel value$|[{\[]$|^\(['\"]", line, re.I):
+        # A damaged table of CVAT or Roboflow, source code, or a cell of two lines.
+        if re.search(r"::|^pixel value$|[{\[]$|^\(['\"]|^\"[^\"]*$", line, re.I):
             raise InputError(f"{where}: {line!r} is neither a class name nor a row of a table")
         delimiter = next((mark for mark in "\t;" if mark in line), ",")
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
