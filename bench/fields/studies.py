@@ -62,10 +62,8 @@ def forest(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path)
 
 def linear(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
     """A linear head on the default backbone, tuned on the last third of the training images."""
-    (tune, validation), model = (
-        _thirds(train),
-        pyscene.load(model_path(PRESETS["masks"], name, work)),
-    )
+    tune, validation = _thirds(train)
+    model = pyscene.load(model_path(PRESETS["masks"], name, work))
     baselines = Baselines(model, validation, Study(name, work, work))
     return baselines.scores(train, tune, test)["linear"]
 
@@ -80,10 +78,8 @@ def unet(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -
 
 
 def strokes(name: str, train: pyscene.Dataset, test: pyscene.Dataset, work: Path) -> dict[str, Any]:
-    rng, some = (
-        np.random.default_rng(0),
-        train.subset(range(0, len(train), -(-len(train) // IMAGES))),
-    )
+    rng = np.random.default_rng(0)
+    some = train.subset(range(0, len(train), -(-len(train) // IMAGES)))
     pairs = [(image, scribbled(labels, rng)) for _, image, labels in some]
     model = pyscene.fit(pairs, classes=train.classes, progress=False)
     found = score(test, {"ours": model, "cells": model.with_settings(decode=False)})

@@ -22,10 +22,8 @@ def speed(study: Study) -> dict[str, Any]:
     fits = {"30": _timed_fit(study.drawn(0, 30))[1]}
     model, fits[str(len(study.data[0]))] = _timed_fit(study.data[0])
 
-    model, image = (
-        pyscene.load("outdoor-dinov2"),
-        np.ascontiguousarray(study.data[1][0].image[:213, :213]),
-    )
+    model = pyscene.load("outdoor-dinov2")
+    image = np.ascontiguousarray(study.data[1][0].image[:213, :213])
     device, backbone = model.device, model.segmenter().backbone
     pixels = torch.randn(1, 3, 448, 448, device=device)
     plain, ours = AutoModel.from_pretrained(backbone.source["backbone"]).to(device), pixels.byte()

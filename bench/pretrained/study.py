@@ -70,10 +70,8 @@ class Study:
                 belief = getattr(result, f"{name.rstrip('_')}_belief")
                 confusions[name].add(sample.labels, ids[belief.argmax(axis=0)])
             known = sample.labels >= 0
-            confidence, right = (
-                result.confidence[known],
-                (ids[result.labels] == sample.labels)[known],
-            )
+            confidence = result.confidence[known]
+            right = (ids[result.labels] == sample.labels)[known]
             bins = (confidence * CONFIDENCE_BINS).astype(int).clip(max=CONFIDENCE_BINS - 1)
             excess += np.bincount(bins, confidence - right, CONFIDENCE_BINS)
         scores = {name.rstrip("_"): percentages(one.scores()) for name, one in confusions.items()}

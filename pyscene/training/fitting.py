@@ -101,9 +101,8 @@ def fit(
         )
         key = _key(data, training, scaling, seed) if checkpoint else ""
         with closing(FeatureCache(checkpoint, key)) as cache:
-            state = Fit(data, scaling, training, Trainer(seed, device, cache, bars), kept).run(
-                given
-            )
+            trainer = Trainer(seed, device, cache, bars)
+            state = Fit(data, scaling, training, trainer, kept).run(given)
 
     record = {
         "preset": preset,
@@ -143,9 +142,8 @@ class Fit:
         state = dataclasses.replace(state, settings=settings)
         state, decoded = self.training.add_decoder(self.trainer, state, tuner, predictions)
         is_estimate = self.training.folds.by_image and tuner.has_whole_masks()
-        pairs = zip(
-            self.data.classes, (coarse if decoded is None else decoded).tolist(), strict=True
-        )
+        ious = coarse if decoded is None else decoded
+        pairs = zip(self.data.classes, ious.tolist(), strict=True)
         held_out = {name: round(iou, 4) for name, iou in pairs if iou >= 0 and is_estimate}
         return dataclasses.replace(state, training={"held_out": held_out})
 
@@ -157,9 +155,8 @@ class Fit:
             if (name := f"image {index}") not in cache:
                 (_, image, labels), record = self.data[index], {}
                 if labels.max() >= 0:
-                    views = partial(
-                        strategy.views, self.scaling.of_array(image), labels, training.tiles
-                    )
+                    pixels = self.scaling.of_array(image)
+                    views = partial(strategy.views, pixels, labels, training.tiles)
                     key, rng = fingerprint(image), np.random.default_rng([self.trainer.seed, index])
                     record = training.record(index, views, self.kept.get(key), rng)
                     record["fingerprint"] = torch.tensor(list(key.encode()), dtype=torch.uint8)
@@ -198,9 +195,8 @@ class Fit:
             for index in images:
                 for number, fields in enumerate(unflatten(self.trainer.cache, index, "validation")):
                     sample = ValidationSample(**fields)
-                    for one in FoldPrediction.of(
-                        segmenter, sample, folds.of(index, sample.places) == fold
-                    ):
+                    held = folds.of(index, sample.places) == fold
+                    for one in FoldPrediction.of(segmenter, sample, held):
                         predictions.setdefault((number, index), []).append(one)
 
 

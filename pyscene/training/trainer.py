@@ -53,10 +53,8 @@ class Trainer:
         """Train part of ``module``, or go on from a checkpoint that was ``given`` the same."""
         steps, saved = max(stage.steps, MIN_STEPS), saved_state(self.cache, stage.name)
         digest = hashlib.sha256(repr((self.seed, steps, stage.optimizer, given)).encode()).digest()
-        key, optimizer = (
-            torch.tensor(list(digest)),
-            Optimizer(stage.optimizer, stage.trained, stage.output),
-        )
+        key = torch.tensor(list(digest))
+        optimizer = Optimizer(stage.optimizer, stage.trained, stage.output)
         if saved:
             if not saved["key"].equal(key):
                 raise self.cache.other_fit()
@@ -71,29 +69,19 @@ class Trainer:
         written, smooth = time.monotonic(), 0.0
         for count, step in enumerate(range(first, steps), 1):
             # A batch depends on its number alone, so a resumed fit repeats an unbroken one.
-            loss = stage.loss(
-                np.random.default_rng([self.seed, zlib.crc32(stage.name.encode()), step])
-            )
-            if not loss.isfinite():
+            rng = np.random.default_rng([self.seed, zlib.crc32(stage.name.encode()), step])
+            if not (loss := stage.loss(rng)).isfinite():
                 raise InputError(f"{stage.name}: the loss has diverged. Lower the learning rate.")
             optimizer.step(loss, step / steps)
             smooth += (loss.item() - smooth) / min(count, 50)
             self.progress.update(task, advance=1, description=f"{stage.name}, loss {smooth:.3f}")
-            if self.cache.path and (
-                step + 1 == steps or time.monotonic() - written > CHECKPOINT_SECONDS
-            ):
-                slot, written = 1 - slot, time.monotonic()
-                figures = {
-                    "step": step + 1,
-                    "slot": slot,
-                    "cpu_seconds": time.process_time() - started,
-                }
-                state = {name: torch.tensor(value) for name, value in figures.items()} | {
-                    "key": key
-                }
+            is_due = step + 1 == steps or time.monotonic() - written > CHECKPOINT_SECONDS
+            if self.cache.path and is_due:
+                slot, written, spent = 1 - slot, time.monotonic(), time.process_time() - started
+                figures = {"step": step + 1, "slot": slot, "cpu_seconds": spent}
+                state = {name: torch.tensor(value) for name, value in figures.items()}
                 state |= {f"optimizer.{k}": v for k, v in optimizer.state_dict().items()}
-                self.cache.write(
-                    f"stage {stage.name} {slot}", state | module.state_dict(prefix="weights.")
-                )
+                state |= {"key": key, **module.state_dict(prefix="weights.")}
+                self.cache.write(f"stage {stage.name} {slot}", state)
         module.eval().requires_grad_(False)
         self.progress.remove_task(task)

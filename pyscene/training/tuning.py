@@ -54,7 +54,7 @@ class FoldPrediction(NamedTuple):
     def of(
         cls, segmenter: Segmenter, sample: ValidationSample, held: Tensor
     ) -> list["FoldPrediction"]:
-        """None if no labelled cell is ``held`` out."""
+        """One prediction, or none if no labelled cell is ``held`` out."""
         held = held.view(sample.features.shape[:2])
         mask = sample.mask.where(held.repeat_interleave(POINTS, 0).repeat_interleave(POINTS, 1), -1)
         if mask.max() < 0:
@@ -63,10 +63,8 @@ class FoldPrediction(NamedTuple):
         features, mask, picture, seen = (part.to(segmenter.device) for part in parts)
         encoding = segmenter.encode(picture[None], features.permute(2, 0, 1)[None])
         encoding.logits[:, ~seen] = UNSEEN_LOGIT
-        graph, encoding = (
-            neighbour_graph(encoding.affinity, segmenter.settings),
-            encoding._replace(affinity=None, cells=None),
-        )
+        graph = neighbour_graph(encoding.affinity, segmenter.settings)
+        encoding = encoding._replace(affinity=None, cells=None)
         return [
             cls(encoding, graph, segmenter.bank, seen, mask, picture, float(sample.weight), held)
         ]
@@ -92,10 +90,8 @@ class FusionTuner:
         for view in self.views:
             differs, known = view.mask.diff() != 0, view.mask[:, 1:].minimum(view.mask[:, :-1]) >= 0
             labelled += float((view.mask >= 0).float().mean())
-            outlined, open_ = (
-                outlined + int((differs & known).sum()),
-                open_ + int((differs & ~known).sum()),
-            )
+            outlined += int((differs & known).sum())
+            open_ += int((differs & ~known).sum())
         return labelled > 0.8 * len(self.views) or 3 * outlined > open_
 
     def fit(self) -> tuple[Settings, Tensor]:
@@ -112,14 +108,9 @@ class FusionTuner:
 
         def score(settings: Settings) -> float:
             fusion = self._fusion(settings, sharpness=1)
-            labels = (
-                (fusion(fusion.local_belief(all_logits), all_votes)[1] * testable)
-                .max(dim=1)
-                .indices
-            )
-            return confusion_score(
-                truth.new_zeros(size, size).index_add_(0, labels.flatten(), truth).T
-            )
+            fused = fusion(fusion.local_belief(all_logits), all_votes)[1]
+            labels = (fused * testable).max(dim=1).indices.flatten()
+            return confusion_score(truth.new_zeros(size, size).index_add_(0, labels, truth).T)
 
         bias = BIAS / len(self.views) ** 2
         self._choose("balance", BALANCES, score, margin + bias)
@@ -146,23 +137,21 @@ class FusionTuner:
 
         def score(settings: Settings) -> float:
             pairs = zip(self.some, local(settings), strict=True)
-            return confusion_score(
-                torch.stack([self._compare(*pair)[0] for pair in pairs]).sum(dim=0)
-            )
+            confusions = torch.stack([self._compare(*pair)[0] for pair in pairs])
+            return confusion_score(confusions.sum(dim=0))
 
-        # Propagation blurs a belief, which the temperature should not make up for.
-        self._choose(
-            "temperature",
-            TEMPERATURES,
-            lambda s: likelihood(local(dataclasses.replace(s, spread=0))),
-            0,
-        )
+        def local_likelihood(settings: Settings) -> float:
+            """Propagation blurs a belief, which the temperature should not make up for."""
+            return likelihood(local(dataclasses.replace(settings, spread=0)))
+
+        def vote_likelihood(settings: Settings) -> float:
+            return likelihood([self._votes(settings, view) for view in self.some])
+
+        self._choose("temperature", TEMPERATURES, local_likelihood, 0)
         self._choose("smoothing", SMOOTHINGS, score, margin)
         self._choose("spread", SPREADS, score, margin)
-        for name, values in [("alpha", ALPHAS), ("gamma", GAMMAS)]:
-            self._choose(
-                name, values, lambda s: likelihood([self._votes(s, v) for v in self.some]), margin
-            )
+        self._choose("alpha", ALPHAS, vote_likelihood, margin)
+        self._choose("gamma", GAMMAS, vote_likelihood, margin)
 
     def _calibrated(self, logits: list[Tensor], votes: list[Tensor]) -> tuple[Settings, Tensor]:
         """Find the sharpness at which the mean confidence is the pixel accuracy."""
@@ -188,10 +177,8 @@ class FusionTuner:
         if name in self.fixed:
             return
         values = sorted({now := getattr(self.settings, name), *values})
-        options, here = (
-            [dataclasses.replace(self.settings, **{name: v}) for v in values],
-            values.index(now),
-        )
+        options = [dataclasses.replace(self.settings, **{name: v}) for v in values]
+        here = values.index(now)
         scores = [
             score(option) - margin * abs(index - here) for index, option in enumerate(options)
         ]
@@ -206,9 +193,8 @@ class FusionTuner:
 
     def _votes(self, settings: Settings, view: FoldPrediction) -> Tensor:
         view.bank.settings = settings
-        return view.bank.vote(
-            view.encoding.embeddings, view.bank.retrieve(view.encoding.descriptors)
-        )
+        exemplars = view.bank.retrieve(view.encoding.descriptors)
+        return view.bank.vote(view.encoding.embeddings, exemplars)
 
     def _truth(self, views: Sequence[FoldPrediction]) -> Tensor:
         """Cells×classes: the held-out area of each class that the view's model knew."""
@@ -254,6 +240,5 @@ def class_ious(confusion: Tensor) -> Tensor:
 
 def confusion_score(confusion: Tensor) -> float:
     """The sum of mean IoU and pixel accuracy, so that neither is bought with the other."""
-    return float(
-        (class_ious(confusion).nanmean() + confusion.trace() / confusion.sum()).nan_to_num(0)
-    )
+    accuracy = confusion.trace() / confusion.sum()
+    return float((class_ious(confusion).nanmean() + accuracy).nan_to_num(0))

@@ -67,9 +67,8 @@ class CropSampler:
 
     def draw(self, rng: np.random.Generator, side: int, turns: np.ndarray) -> DecoderView:
         """A crop for each of ``turns``, whose three bits are two flips and a transposition."""
-        cells = self._cumulative.searchsorted(
-            rng.random(len(turns)) * self._cumulative[-1], "right"
-        )
+        steps = rng.random(len(turns)) * self._cumulative[-1]
+        cells = self._cumulative.searchsorted(steps, "right")
         crops, side = [], min(side, self.largest)
         for cell, turn in zip(cells, turns, strict=True):
             number = self._starts.searchsorted(cell, "right") - 1
@@ -78,9 +77,8 @@ class CropSampler:
             top, left = (place - rng.integers(side, size=2)).clip(0, grid - side)
             for part, unit in zip(self.views[number], (self.cell, self.cell, 1, 1), strict=True):
                 part = part[top * unit : (top + side) * unit, left * unit : (left + side) * unit]
-                part = (
-                    part.flip([axis for axis in (0, 1) if turn >> axis & 1]) if turn & 3 else part
-                )
+                if axes := [axis for axis in (0, 1) if turn >> axis & 1]:
+                    part = part.flip(axes)
                 crop.append(part.transpose(0, 1) if turn & 4 else part)
             crops.append(crop)
         return DecoderView._make(map(torch.stack, zip(*crops, strict=True)))
@@ -93,9 +91,8 @@ def segmentation_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor
     own = logs.gather(1, labels[:, None])[:, 0]
 
     def by_class(values: Tensor) -> Tensor:
-        return torch.zeros_like(weights).scatter_add(
-            0, labels.flatten(), (values * known).flatten()
-        )
+        totals = torch.zeros_like(weights)
+        return totals.scatter_add(0, labels.flatten(), (values * known).flatten())
 
     areas, predicted = by_class(known), (logs.exp() @ known[..., None]).sum(dim=(0, 2))
     dice = (2 * by_class(own.exp()) + 1) / (predicted + areas + 1)
@@ -119,30 +116,25 @@ def train_decoder(
     def logits(
         batch: DecoderView, rng: np.random.Generator, turns: np.ndarray, noise: float
     ) -> Tensor:
+        """With colour jitter and dropout, at ``noise`` times their usual strength."""
         pixels, _, features, belief = (part.to(device) for part in batch)
         count, _, width, planes = pixels.shape
 
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values).to(device, dtype)
 
-        shared, own = (
-            rng.standard_normal((2, count, 1, 1)),
-            rng.standard_normal((2, count, 1, planes)),
-        )
+        shared = rng.standard_normal((2, count, 1, 1))
+        own = rng.standard_normal((2, count, 1, planes))
         gain, offset = noise * JITTER * (shared + own / 4)
         gain = np.exp(gain) / decoder.std.flatten().numpy(force=True)
         offset = offset - gain * decoder.mean.flatten().numpy(force=True)
-        gain, offset = (
-            tensor(np.tile(part, width)) for part in (gain, offset)
-        )  # whole rows vectorise
+        # Whole rows vectorise, where three planes would not.
+        gain, offset = (tensor(np.tile(part, width)) for part in (gain, offset))
         pixels = torch.addcmul(offset, pixels.flatten(2).to(dtype), gain).view(pixels.shape)
         channels = rng.random((count, 1, 1, features.shape[3])) >= noise * CHANNEL_DROPOUT
         cells = rng.random((*features.shape[:3], 1)) >= noise * CELL_DROPOUT
-        features = (
-            features
-            * tensor(channels * FEATURE_SCALE / (1 - noise * CHANNEL_DROPOUT))
-            * tensor(cells)
-        )
+        scales = channels * FEATURE_SCALE / (1 - noise * CHANNEL_DROPOUT)
+        features = features * tensor(scales) * tensor(cells)
         # A crop that is turned after the backbone saw it has false places within its cells.
         kept = (np.arange(decoder.width) < decoder.width - decoder.rank) | (turns[:, None] == 0)
         with mixed_precision(device):
@@ -160,9 +152,8 @@ def train_decoder(
     move(decoder, device)
     decoder.project.weight.data /= FEATURE_SCALE
     optimizer = OptimizerConfig("muon", "trapezoid", rate, weight_decay=0.1)
-    trainer.run(
-        Stage(name, steps, optimizer, decoder, decoder.output, loss), decoder, repr(decoder)
-    )
+    stage = Stage(name, steps, optimizer, decoder, decoder.output, loss)
+    trainer.run(stage, decoder, repr(decoder))
 
     # Dropout and small crops bias the normalisations' statistics, so they are measured again.
     rng, upright = np.random.default_rng(0), np.zeros(4, int)

@@ -58,19 +58,9 @@ def fit_decoder(
     area = sum(int((view.mask >= 0).sum()) for view, own in zip(views, plain, strict=True) if own)
     steps = config.decoder_steps * min(math.sqrt(area / USUAL_AREA), MOST)
 
-    def labelled(keep: bool, among: Sequence[bool]) -> list[DecoderView]:
-        parts = []
-        for view, cells, _ in filter(lambda item: item[2], zip(views, held, among, strict=True)):
-            if (wanted := cells == keep).any():
-                spread = wanted.repeat_interleave(decoder.cell, 0).repeat_interleave(
-                    decoder.cell, 1
-                )
-                parts.append(
-                    view if wanted.all() else view._replace(mask=view.mask.where(spread, -1))
-                )
-        return [view for view in parts if view.mask.max() >= 0]
-
-    first, validation = labelled(False, [True] * len(views)), labelled(True, plain)
+    trainable = [_within(view, ~cells) for view, cells in zip(views, held, strict=True)]
+    scored = [_within(v, cells) for v, cells, own in zip(views, held, plain, strict=True) if own]
+    first, validation = list(filter(None, trainable)), list(filter(None, scored))
     if not first or not validation:
         return state, None
     rate = config.decoder_learning_rate
@@ -97,6 +87,17 @@ def fit_decoder_to_strokes(
     views = pseudo_labelled(views, beliefs, decoder.cell, trainer)
     train_decoder(decoder, views, trainer, "Decoder", steps, config.decoder_learning_rate)
     return _with_decoder(state, decoder, decoder_temperature=STROKE_TEMPERATURE)
+
+
+def _within(view: DecoderView, cells: Tensor) -> DecoderView | None:
+    """Labelled in these cells alone. None if they have no label."""
+    if not cells.any():
+        return None
+    if not cells.all():
+        side = len(view.mask) // len(cells)
+        pixels = cells.repeat_interleave(side, 0).repeat_interleave(side, 1)
+        view = view._replace(mask=view.mask.where(pixels, -1))
+    return view if view.mask.max() >= 0 else None
 
 
 def _new_decoder(state: ModelState, views: Sequence[DecoderView]) -> Decoder:
@@ -140,9 +141,8 @@ def _validate(
             labels = upsample_argmax(plain.lerp(decoded, weight).clamp(0, 1), *mask.shape)[0]
             codes = mask[known].long() * size + labels[known]
             confusion += codes.bincount(minlength=size**2).view(size, size)
-        truth = F.interpolate(
-            mask[None, None].float(), logits.shape[1:], mode="nearest-exact"
-        ).flatten()
+        truth = F.interpolate(mask[None, None].float(), logits.shape[1:], mode="nearest-exact")
+        truth = truth.flatten()
         rows = (truth >= 0).nonzero()[:: -(-len(views) * logits.numel() // MAX_POINTS) | 1, 0]
         samples.append((logits.flatten(1)[:, rows].T, plain.flatten(1)[:, rows].T, truth[rows]))
 

@@ -70,10 +70,8 @@ class PretrainedTraining(Training):
         device: torch.device,
     ) -> None:
         architecture, count = settings.architecture, len(data)
-        if (
-            not isinstance(architecture["hidden"], int)
-            or min(architecture["hidden"], settings.metric_size) < 1
-        ):
+        hidden = architecture["hidden"]
+        if not isinstance(hidden, int) or min(hidden, settings.metric_size) < 1:
             raise InputError(
                 "The settings hidden and metric_size must be whole numbers, 1 or more."
             )
@@ -127,28 +125,15 @@ class PretrainedTraining(Training):
         kept: FeatureMaps | None,
         rng: np.random.Generator,
     ) -> dict[str, Tensor]:
-        settings, config, backbone = self.settings, self.config, self.backbone.on(self.device)
-        unit, cell = (
-            backbone.multiple // backbone.cell,
-            self.decoder_cell * bool(self.folds.validated[index]),
-        )
-        plain, details = views(), views(cell) if cell else []
-        every = list(plain)
-        for turn in range(self.views - len(plain)):
-            number, flip = rng.integers(len(plain)), config.flip and turn % 2 == 0
-            same = copy.deepcopy(rng)
-            if (
-                view := augmented(plain[number], config.zoom, flip, backbone.cell, unit, rng)
-            ).mask.max() >= 0:
-                every.append(view)
-                if cell:
-                    details.append(augmented(details[number], config.zoom, flip, cell, unit, same))
-        maps = [
-            extract(backbone, view.image[None].to(self.device), [kept if i < len(plain) else None])[
-                0
-            ].to("cpu", torch.float16)
-            for i, view in enumerate(every)
-        ]
+        settings, backbone = self.settings, self.backbone.on(self.device)
+        plain, validated = views(), self.folds.validated[index]
+        details = views(self.decoder_cell) if validated and self.decoder_cell else []
+        every, details = self._with_augmented(plain, details, rng)
+        maps = []
+        for number, view in enumerate(every):
+            known = kept if number < len(plain) else None
+            features = extract(backbone, view.image[None].to(self.device), [known])
+            maps.append(features[0].to("cpu", torch.float16))
         grids = [features.permute(1, 2, 0) for features in maps]
         parts = [(features, v.mask, v.places) for features, v in zip(maps, plain, strict=False)]
         samples = [
@@ -156,23 +141,39 @@ class PretrainedTraining(Training):
             for pair in zip(every, grids, strict=True)
         ]
         scored = [*plain, *(view._replace(weight=0) for view in every[len(plain) : len(details)])]
-        validation = (
-            list(map(_validation_sample, scored, grids)) if self.folds.validated[index] else []
-        )
+        validation = list(map(_validation_sample, scored, grids)) if validated else []
+        details = [view._replace(image=view.image.permute(1, 2, 0)) for view in details]
+        area = sum((view.mask >= 0).sum() for view in plain) / torch.tensor([backbone.cell**2])
         cells = torch.cat([grid.flatten(0, 1) for grid in grids])
         layout = torch.stack([F.adaptive_avg_pool2d(m[::8].float(), 4) for m in maps[: len(plain)]])
         return {
             "unlabelled": cells[rng.integers(len(cells), size=UNLABELLED * len(every))],
-            "area": sum((view.mask >= 0).sum() for view in plain)
-            / torch.tensor([backbone.cell**2]),
+            "area": area,
             "layout": layout.mean(dim=0).flatten().half(),
             **flatten("samples", samples),
             **flatten("bank", [BankFeatures.of(self.heads, settings, settings.cells, parts)]),
             **flatten("validation", validation),
-            **flatten(
-                "detail", [view._replace(image=view.image.permute(1, 2, 0)) for view in details]
-            ),
+            **flatten("detail", details),
         }
+
+    def _with_augmented(
+        self, plain: list[View], details: list[View], rng: np.random.Generator
+    ) -> tuple[list[View], list[View]]:
+        """``details`` are the same views at the decoder's resolution, and are augmented alike."""
+        every, details, cell = list(plain), list(details), self.backbone.cell
+        zoom, unit = self.config.zoom, self.backbone.multiple // cell
+        for turn in range(self.views - len(plain)):
+            number, flip = rng.integers(len(plain)), self.config.flip and turn % 2 == 0
+            same = copy.deepcopy(rng)
+            view = augmented(plain[number], zoom, flip, cell, unit, rng)
+            if view.mask.max() < 0:
+                continue
+            every.append(view)
+            if details:
+                details.append(
+                    augmented(details[number], zoom, flip, self.decoder_cell, unit, same)
+                )
+        return every, details
 
     def prepare(self, trainer: Trainer, images: Sequence[int]) -> None:
         self.cache = cache = trainer.cache
@@ -210,10 +211,8 @@ class PretrainedTraining(Training):
         allowed = self.sample_folds != (-1 if fold is None else fold)
         if not allowed.any():
             return None
-        sampler, heads = (
-            BalancedSampler(self.samples, allowed, self.num_classes),
-            copy.deepcopy(self.heads),
-        )
+        sampler = BalancedSampler(self.samples, allowed, self.num_classes)
+        heads = copy.deepcopy(self.heads)
         name = "" if fold is None else f" without fold {fold + 1}"
         heads.head = train_classifier(
             sampler, heads, self.area, self.config, trainer, f"Head{name}"
@@ -235,9 +234,7 @@ class PretrainedTraining(Training):
         views, held, plain, room = [], [], [], self.config.feature_megabytes * 1.5e6
         images = sorted({image for _, image in predictions})
         # A quarter of the images validate the decoder. They lie in one fold, as do near-duplicates.
-        first = min(
-            self.folds.used, key=lambda fold: not any(self.folds.holds(i, fold) for i in images)
-        )
+        first = next(f for f in self.folds.used if any(self.folds.holds(i, f) for i in images))
         quarter = [i for i in images if self.folds.holds(i, first)]
         quarter = quarter[:: -(-FOLDS // len(self.folds.used))]  # neighbours in a list are alike
         for (number, image), folds in sorted(predictions.items()):
@@ -252,14 +249,12 @@ class PretrainedTraining(Training):
             held.append(in_fold & (image in quarter))
             plain.append(bool(sample["weight"]))
             if final:
-                picture, maps = (
-                    sample[key][None].to(self.device) for key in ("picture", "features")
-                )
-                fused = final.believe(final.encode(picture, maps.permute(0, 3, 1, 2))).fused
+                picture = sample["picture"][None].to(self.device)
+                maps = sample["features"][None].to(self.device).permute(0, 3, 1, 2)
+                fused = final.believe(final.encode(picture, maps)).fused
                 beliefs.append(fused[0].permute(1, 2, 0).cpu())
-            if (room := room - sum(part.nbytes for part in views[-1])) < 0 or len(
-                beliefs
-            ) == STROKE_VIEWS:
+            room -= sum(part.nbytes for part in views[-1])
+            if room < 0 or len(beliefs) == STROKE_VIEWS:
                 break
         if final:
             return fit_decoder_to_strokes(state, views, beliefs, self.config, trainer), None
