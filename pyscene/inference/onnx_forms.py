@@ -127,22 +127,46 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _antialiased(mode: str) -> Callable[..., Any]:
-    def resize(
-        images: Any, size: Any, align_corners: bool = False, scale_factors: Any = None
-    ) -> Any:
-        """As torch does it: across and then down, and bytes are rounded after each pass."""
-        is_bytes, planes = images.dtype == ir.DataType.UINT8, op.Cast(images, to=ir.DataType.FLOAT)
-        for axis in (3, 2):
-            side = op.Reshape(op.Cast(size[axis - 2], to=ir.DataType.INT64), [1])
-            parts = [op.Shape(planes, end=axis), side, op.Shape(planes, start=axis + 1)]
-            options = {"mode": mode, "antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
-            planes = op.Resize(planes, None, None, op.Concat(*parts, axis=0), **options)
-            if is_bytes:
-                planes = op.Clip(op.Floor(op.Add(planes, 0.5)), 0.0, 255.0)
-        return op.CastLike(planes, images)
+def _resize(cubic: bool) -> Callable[..., Any]:
+    def resize(images: Any, size: Any, align_corners: bool = False, factors: Any = None) -> Any:
+        """With antialiasing. Bytes go as in torch: across and then down, in fixed point.
+
+        ONNX's Resize is one level off on some pixels, which is enough to retrieve another exemplar.
+        """
+        if images.dtype != ir.DataType.UINT8:
+            sides = [op.Reshape(op.Cast(side, to=ir.DataType.INT64), [1]) for side in size]
+            shape = op.Concat(op.Shape(images, end=2), *sides, axis=0)
+            options = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
+            return op.Resize(images, None, None, shape, mode=("linear", "cubic")[cubic], **options)
+        planes = op.Cast(images, to=ir.DataType.FLOAT)
+        for side in size[::-1]:
+            lines = op.Transpose(planes, perm=[3, 0, 1, 2])
+            old = op.Squeeze(op.Shape(lines, end=1))
+            taps, weights = _filter(_double(old), _double(side), cubic)
+            terms = op.Gather(lines, taps) * op.Unsqueeze(weights, [2, 3, 4])
+            sums = op.Transpose(op.ReduceSum(terms, [1], keepdims=0), perm=[1, 2, 0, 3])
+            planes = op.Clip(op.Floor(sums + 0.5), 0.0, 255.0)
+        return op.Cast(planes, to=ir.DataType.UINT8)
 
     return resize
+
+
+def _filter(old: Any, new: Any, cubic: bool) -> tuple[Any, Any]:
+    """For each of `new` pixels, which of the `old` lie under its filter, and their weights."""
+    zero, half, one, two, radius = map(_double, (0, 0.5, 1, 2, 1 + cubic))
+    centres = op.Unsqueeze(op.Range(zero, new, one) + half, [1]) * (old / new)
+    width = op.Max(old / new, one)
+    taps = op.Floor(centres - radius * width + half) + op.Range(zero, two * radius * width, one)
+    x, inside = op.Abs(taps + half - centres) / width, op.Min(op.Max(taps, zero), old - one)
+    weights = one - x
+    if cubic:  # Keys' kernel with a = -0.5, less the factor that it shares with the linear one
+        weights *= op.Where(x < one, one + x - (one + half) * x * x, half * (two - x) * (two - x))
+    weights = op.Where(op.And(x < radius, op.Equal(taps, inside)), weights, zero)
+    weights /= op.ReduceSum(weights, [1])
+    units = _double([2.0**bits for bits in range(23)])  # the finest that fits 16 bits is taken
+    unit = op.ReduceMax(op.Where(op.ReduceMax(weights) * units + half < _double(2**15), units, one))
+    rounded = op.Sign(weights) * op.Floor(op.Abs(weights) * unit + half) / unit
+    return op.Cast(inside, to=ir.DataType.INT64), op.Cast(rounded, to=ir.DataType.FLOAT)
 
 
 def _double(number: Any) -> Any:
@@ -171,6 +195,6 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     operator.truediv: _divide,
     operator.mul: _multiply,
     round: _round,
-    torch.ops.aten._upsample_bilinear2d_aa.vec: _antialiased("linear"),
-    torch.ops.aten._upsample_bicubic2d_aa.vec: _antialiased("cubic"),
+    torch.ops.aten._upsample_bilinear2d_aa.vec: _resize(cubic=False),
+    torch.ops.aten._upsample_bicubic2d_aa.vec: _resize(cubic=True),
 }

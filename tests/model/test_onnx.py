@@ -18,6 +18,7 @@ import pyscene
 from pyscene import ops
 from pyscene.cli.export import export
 from pyscene.inference import onnx_forms
+from pyscene.model.resize import resize_image
 from tests.scenes import LANDSCAPE, landscapes
 
 SIZES = [(256, 256), (340, 256), (255, 192), (133, 301), (1000, 700), (300, 20), (1, 1)]
@@ -146,6 +147,22 @@ def test_the_vote_in_plain_operators_is_the_kernels(k, monkeypatch):
     with onnx_forms.PlainOperators():
         plain = index.belief(queries, labels, 4, k=k, **options)
     torch.testing.assert_close(plain, index.belief(queries, labels, 4, k=k, **options))
+
+
+def test_bytes_are_resized_exactly_as_by_torch(tmp_path):
+    class Sizes(torch.nn.Module):
+        def forward(self, images):
+            sizes = (48, 64), (25, 34), (7, 200), (130, 2)
+            return [
+                resize_image(images, s, mode) for s in sizes for mode in ("bilinear", "bicubic")
+            ]
+
+    images = torch.randint(256, (1, 4, 48, 90), generator=torch.Generator().manual_seed(0)).byte()
+    options = {"custom_translation_table": onnx_forms.TRANSLATIONS, "opset_version": 18}
+    torch.onnx.export(Sizes().eval(), (images,), path := tmp_path / "sizes.onnx", **options)
+    found = Runtime(path).session.run(None, {"images": images.numpy()})
+    for one, expected in zip(found, Sizes()(images), strict=True):
+        np.testing.assert_array_equal(one, expected)
 
 
 def test_only_an_unchanged_export_is_replaced(outdoor_file, model, tmp_path):
