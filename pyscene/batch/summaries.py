@@ -167,9 +167,7 @@ def _objects(config: RunConfig) -> Iterator[Callable[[Entry], None]]:
                 write([str(outcome.image), outcome.frame, *row, name, source])
 
     with (
-        updating(
-            path, tables.inspect, config.owner, partial(tables.merge_objects, stays=stays)
-        ) as new,
+        updating(path, tables.inspect, config.owner, partial(tables.merge, stays=stays)) as new,
         spreadsheets.writer(new, ["image", "frame", *objects.FIGURES, "name", "source"]) as write,
     ):
         yield add

@@ -9,6 +9,7 @@ from pathlib import Path
 from pyscene.batch.jobs import Entry, Job, place_of
 from pyscene.checksums import file_has_checksum
 from pyscene.data import spreadsheets
+from pyscene.export import objects
 from pyscene.export.overwrite import Record
 
 Row = dict[str, str]
@@ -42,8 +43,7 @@ def row(entry: Entry, folder: Path, classes: Sequence[str], model: str) -> list[
 
 
 def listed_classes(path: Path) -> list[str]:
-    first = next(_labelled(path), {})
-    return [column.removeprefix(_SHARE) for column in first if column.startswith(_SHARE)]
+    return _classes_of(next(_labelled(path), {}))
 
 
 def with_history(jobs: list[Job], path: Path) -> list[Job]:
@@ -68,27 +68,20 @@ def with_history(jobs: list[Job], path: Path) -> list[Job]:
 
 def merge(old: Path, new: Path, target: Path, stays: Callable[[Row], bool]) -> bool:
     """Write the rows of `old` that stay, and then those of `new`, if any stay."""
-    kept = filter(stays, _labelled(old))
+    has_objects = old.name == objects.NAME
+    kept = filter(stays, spreadsheets.read_rows(old) if has_objects else _labelled(old))
     if (first := next(kept, None)) is None:
         return False
-    latest = spreadsheets.read_rows(new)
-    newest = next(latest)
-    shares = (column for column in newest | first if column.startswith(_SHARE))
-    columns = header(column.removeprefix(_SHARE) for column in shares)
+    shares = _classes_of(next(spreadsheets.read_rows(new), {}) | first)
+    columns = list(first) if has_objects else header(shares)
     with spreadsheets.writer(target, columns) as add:
-        for one in itertools.chain([first], kept, [newest], latest):
+        for one in itertools.chain([first], kept, spreadsheets.read_rows(new)):
             add(_typed(column, one.get(column, "")) for column in columns)
     return True
 
 
-def merge_objects(old: Path, new: Path, target: Path, stays: Callable[[Row], bool]) -> bool:
-    kept = filter(stays, spreadsheets.read_rows(old))
-    if (first := next(kept, None)) is None:
-        return False
-    with spreadsheets.writer(target, list(first)) as add:
-        for one in itertools.chain([first], kept, spreadsheets.read_rows(new)):
-            add(itertools.starmap(_typed, one.items()))
-    return True
+def _classes_of(row: Row) -> list[str]:
+    return [column.removeprefix(_SHARE) for column in row if column.startswith(_SHARE)]
 
 
 def _typed(column: str, cell: str) -> object:

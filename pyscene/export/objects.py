@@ -24,17 +24,8 @@ def rows(objects: list[dict[str, Any]], coordinates: Coordinates) -> list[list[A
         sizes = [[float(f"{area:.7g}"), found[1]] for area in areas.tolist()]  # type: ignore[list-item]
     if coordinates.georeference:
         places = coordinates.to_map(centres).round(8).tolist()
+    points = centres.round(2).tolist()
     return [
-        [
-            one["class"],
-            one["area"],
-            *centre,
-            *one["box"],
-            round(one["confidence"], 4),
-            *size,
-            *place,
-        ]
-        for one, centre, size, place in zip(
-            objects, centres.round(2).tolist(), sizes, places, strict=True
-        )
+        [one["class"], one["area"], *point, *one["box"], round(one["confidence"], 4), *size, *place]
+        for one, point, size, place in zip(objects, points, sizes, places, strict=True)
     ]

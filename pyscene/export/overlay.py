@@ -1,6 +1,7 @@
 """An overlay as a JPEG file, with a record in its comment and a checksum after the picture."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,14 @@ def save(path: Path, picture: Image.Image, record: Record) -> None:
 
 
 def inspect(path: Path) -> Record | None:
-    if not file_has_checksum(path):
-        return None
-    try:
-        with Image.open(path) as picture:
-            return json.loads(picture.info["comment"])
-    except (KeyError, OSError, ValueError):  # another kind of file that pyscene wrote
-        return None
+    comment = read_comment(path)
+    return json.loads(comment) if comment.startswith("{") else None
+
+
+def read_comment(path: Path) -> str:
+    """That of a PNG or JPEG file with a valid checksum. Any other file has an empty one."""
+    if file_has_checksum(path):
+        with suppress(OSError), Image.open(path, formats=("PNG", "JPEG")) as picture:
+            comment = picture.info.get("comment", "")
+            return comment.decode() if isinstance(comment, bytes) else comment
+    return ""

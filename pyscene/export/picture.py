@@ -6,9 +6,9 @@ from typing import Any
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from pyscene.checksums import append_checksum, file_has_checksum
+from pyscene.checksums import append_checksum
 from pyscene.errors import InputError
-from pyscene.export.overlay import QUALITY
+from pyscene.export.overlay import QUALITY, read_comment
 from pyscene.export.overwrite import Record, read_record, replacing
 from pyscene.files import check_writable
 
@@ -35,10 +35,4 @@ def save_picture(picture: Image.Image, path: Path) -> None:
 
 
 def _inspect(path: Path) -> Record | None:
-    if not file_has_checksum(path):
-        return None
-    try:
-        with Image.open(path, formats=("PNG", "JPEG")) as picture:
-            return {} if picture.info.get("comment") in (_COMMENT, _COMMENT.encode()) else None
-    except OSError:
-        return None
+    return {} if read_comment(path) == _COMMENT else None
