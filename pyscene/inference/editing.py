@@ -51,6 +51,8 @@ def add_images(
         if not (views := strategy.views(pixels, labels, settings.added_tiles)):
             continue
         key = known_fingerprint(image, name_of)
+        if name_of.get(key) in entries:
+            log.warning("%s is a copy of %s, and its mask replaces that one's.", name, name_of[key])
         name = name_of.setdefault(key, f"{name}~{key[:8]}" if name in taken else name)
         taken.add(name)
         drawn.update(label for view in views for label in view.mask.unique().tolist())

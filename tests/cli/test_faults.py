@@ -321,23 +321,31 @@ def test_labelmes_class_list_follows_the_model(run, model_file):
     assert Path("out/labels.txt").read_text().split() == [*LANDSCAPE, "sun"]
 
 
+def label_for_cvat(run, labels):
+    write(Path("photos"), {"a.jpg": photo(0, *labels.shape)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pyscene, "load", lambda *_: fixed_model(lambda _: labels, LANDSCAPE))
+        assert run("label", "photos", "-o", "out", "--format", "cvat").status == 0
+
+
 @pytest.mark.parametrize("corrected", [False, True])
-def test_a_round_trip_through_cvat(run, model, model_file, monkeypatch, corrected):
+def test_a_round_trip_through_cvat(run, corrected):
     def correct(shapes, ids):
         (ball,) = (shape for shape in shapes if list(shape.get_bbox()[:2]) == [10, 10])
         ball.label = ids["ground" if corrected else "ball"]
 
-    labels = scene()
-    write(Path("photos"), {"a.jpg": photo(0, *labels.shape)})
-    with monkeypatch.context() as patch:
-        patch.setattr(pyscene, "load", lambda *_: fixed_model(lambda _: labels, model.classes))
-        assert run("label", "photos", "-o", "out", "--format", "cvat").status == 0
+    label_for_cvat(run, labels := scene())
     path = through_cvat(Path.cwd(), correct=correct)
     labels[10:50, 10:50] = 1 if corrected else 2
     found = shares(run("check", path, "--images", "photos").out)
     assert float(found["ball"][:-1]) == pytest.approx(100 * (labels == 2).mean(), abs=0.6)
+
+
+def test_seams_between_cvats_polygons_are_no_new_class(run, model_file):
+    label_for_cvat(run, (np.indices((48, 48)) // 3 * [[[1]], [[2]]]).sum(0) % 3)
+    path = through_cvat(Path.cwd())
     assert run("add", path, "--images", "photos", "-m", model_file, "-o", "m").status == 0
-    assert pyscene.load("m").classes == model.classes
+    assert list(pyscene.load("m").classes) == LANDSCAPE
 
 
 @pytest.mark.parametrize(
@@ -494,3 +502,9 @@ def test_every_added_image_votes_in_a_fixed_scale_model(run, fit):
     assert fit("first", "--scale=0.5").status == 0
     assert run("add", "more", "-m", "m.safetensors").status == 0
     assert len(pyscene.load("m.safetensors").label(image).exemplars) == 71
+
+
+def test_add_names_a_copy_whose_mask_replaces_anothers(run, model_file):
+    files = with_mask(bands(0, 1), bands(1, 0)) | {f"images/{i}.jpg": photo() for i in "01"}
+    done = run("add", write(Path("data"), files), "-m", model_file, "-o", "m")
+    assert ("1 is a copy of 0" in done.err, done.out) == (True, "0\n")
