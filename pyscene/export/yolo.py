@@ -42,20 +42,26 @@ def encode(regions: Regions, ids: Sequence[int]) -> bytes:
     digits = len(str(size.max())) + 2
     for label, borders in zip(regions.labels, border_pixels(regions), strict=True):
         if ids[label] >= 0:
-            tenths = corners_of(_joined([_inset(*border, regions.ids) for border in borders]))
+            cuts = np.zeros(size[0], bool)  # the column of each hole's top
+            cuts[[pixels[pixels[:, 1].argmin(), 0] for pixels, _ in borders[1:]]] = True
+            tenths = corners_of(_joined([_inset(*one, regions.ids, cuts) for one in borders]))
             numbers = (tenths / (10 * size)).ravel().tolist()
             lines.append(f"{ids[label]}{f' %.{digits}f' * len(numbers) % tuple(numbers)}\n")
     return "".join(lines).encode()
 
 
-def _inset(pixels: np.ndarray, outward: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """A ring in tenths of a pixel: its turns, and the middle of each level edge for `_joined`."""
-    along = (outward @ [[0, 1], [-1, 0]])[:, None] * [[-1], [0], [1]]
-    x, y = np.moveaxis((pixels[:, None] + along).clip(0, np.subtract(ids.shape[::-1], 1)), 2, 0)
-    is_concave = (ids[y, x] == ids[y[0, 1], x[0, 1]]) & (x + y != (x + y)[:, 1:2])
-    points = (10 * pixels + 5 + 4 * outward)[:, None] + along * (4 + 2 * is_concave[..., None])
+def _inset(
+    pixels: np.ndarray, outward: np.ndarray, ids: np.ndarray, cuts: np.ndarray
+) -> np.ndarray:
+    """A ring in tenths of a pixel: its turns, and where it crosses the columns marked in `cuts`."""
     turns = (outward != np.roll(outward, 1, 0)).any(1)
-    return points[np.column_stack([turns, outward[:, 0] == 0, np.roll(turns, -1)])]
+    kept = np.column_stack([turns, cuts[pixels[:, 0]] & (outward[:, 0] == 0), np.roll(turns, -1)])
+    edges, parts = np.nonzero(kept)
+    pixels, outward = pixels[edges], outward[edges]
+    along = outward[:, ::-1] * (-1, 1) * (parts[:, None] - 1)
+    beside = (pixels + along).clip(0, np.subtract(ids.shape[::-1], 1))
+    is_own = ids[beside[:, 1], beside[:, 0]] == ids[pixels[0, 1], pixels[0, 0]]
+    return 10 * pixels + 5 + 4 * (outward + along) + 2 * (beside - pixels) * is_own[:, None]
 
 
 def _joined(rings: list[np.ndarray]) -> np.ndarray:
