@@ -35,8 +35,9 @@ def draw_overlay(
     photo = to_rgb(read_bands(image), bands or band_names(image))
     shares = count_labels(labels, len(classes)) / labels.size
     zoom = min(-(-MIN_SIDE // max(labels.shape)), MAX_SIDE / max(labels.shape))
-    size = width, height = tuple(max(1, round(side * zoom)) for side in labels.shape[::-1])
+    height, width = (max(1, round(side * zoom)) for side in labels.shape)
     if zoom != 1:
+        size = width, height
         photo, labels = np.asarray(Image.fromarray(photo).resize(size)), resize_labels(labels, size)
     # The short side caps the type, or a long strip's legend would dwarf it.
     em = max(14, round(min(max(width, 0.75 * height) / 48, min(width, height) / 12)))
