@@ -8,20 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyscene.annotate.features import POINTS
+from pyscene.annotate.features import COLOR_GAIN, POINTS
 
-STEPS, REACH, STRENGTH, MAJORITY = 4, 2, 22.0, 0.6
-NOISE, STRONG_EDGE = 0.001, 0.008
+STEPS, REACH, STRENGTH, MAJORITY = 6, 2, 45.0, 0.4
+NOISE, STRONG_EDGE = 0.1 * COLOR_GAIN**2, 0.8 * COLOR_GAIN**2
 """Variances of colour. Well under the second nothing moves, so faint lines are kept."""
 
 
-def snap(logits: Tensor, colors: Tensor) -> Tensor:
-    """From classes×h×w and 3×h×w at the cells' points, to rows×columns×classes×(1 + 3) weights."""
+def snap(logits: Tensor, colors: Tensor, share: float) -> Tensor:
+    """From classes×h×w and 3×h×w at the cells' points, to rows×columns×classes×(1 + 3) weights.
+
+    `share` scales the pairwise term, from 0 to 1.
+    """
     mean = _around(colors)
     covariance = _around(colors[:, None] * colors) - mean[..., None] * mean[..., None, :]
     inverse = (covariance + NOISE * torch.eye(3)).inverse()
     contrast = covariance.diagonal(0, 2, 3).sum(2).square()
-    gain = STRENGTH * contrast / (contrast + STRONG_EDGE**2)
+    gain = share * STRENGTH * contrast / (contrast + STRONG_EDGE**2)
     features, added = torch.cat([torch.ones_like(colors[:1]), colors]), torch.zeros(())
     for _ in range(STEPS):
         belief = (logits + added).softmax(0)

@@ -1,7 +1,6 @@
 """What the live predictor knows of an image: the backbone's tokens, and filters of its pixels."""
 
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +8,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyscene import ops
 from pyscene.annotate.picture import Picture, nearest
 from pyscene.backbones import Backbone
-from pyscene.model.resize import resize_image
+from pyscene.model.filters import SIGMAS, blur, filter_bank, standardised
 
-CELLS, MAX_SIDE, TOKEN_SIZE = 1400, 24, 768
+CELLS, MAX_SIDE, TOKEN_SIZE = 1400, 24, 384
 """An image's cells, the most pixels along one, and the length that tokens are projected to."""
 POINTS = 4
 """Along each side of a cell, for work that needs only a sample of the pixels."""
-EARLY_LAYER_GAIN = 0.7
-COLOR_GAIN, RIDGE_GAIN, ENERGY_GAIN = 0.1, 0.2, 0.1
-SIGMAS = (0.7, 1.4, 2.8, 5.6, 11.2)
+LAYER_GAINS = (0.3, 0.5, 1, 0.7)
+CENTRING, NEIGHBOURS = 0.6, 24
+"""Tokens lose this much of their image's mean, so that a class looks more alike between images."""
+COLOR_GAIN, CONTRAST_GAIN, BAND_GAIN = 0.05, 0.1, 1.1
+FILTER_GAINS = (0.18, 0.18, 0.11, 0.2, 0.13, 0.11, 0.14, 0.08, *[0.17] * 4, *[0.1] * 4)
+COLORS, FILTERS = slice(1, 4), slice(7, 7 + len(FILTER_GAINS))
+"""Where these lie among a pixel's features, of which the first is 1."""
 EXTRA_BANDS = 7
 """Channels for the spectrum of an image with more than three bands."""
 
@@ -32,7 +36,7 @@ class ImageFeatures(NamedTuple):
     blocks: Tensor
     """(Rows+1)×(columns+1)×P×side²: the pixels' features, cut at the centres of the cells.
 
-    So each block lies between four tokens. The first feature is 1, and the next three the colour.
+    So each block lies between four tokens.
     """
     points: Tensor
     """P×h×w: those features at each cell's `POINTS`."""
@@ -86,15 +90,17 @@ class Extractor:
         rows, columns = (min(max(round(s * zoom), 1), CELLS // unit) for s in picture.shape)
         image = picture.resized((rows * multiple, columns * multiple), "bicubic")
         maps = self.backbone(image[None].to(self.device))[0].permute(1, 2, 0).float().cpu()
-        *early, last = (F.normalize(layer, dim=2) for layer in maps.split(self.channels, dim=2))
-        joined = torch.cat([*(layer * EARLY_LAYER_GAIN for layer in early), last], dim=2)
-        return F.normalize(joined @ self.projection, dim=2).half()
+        layers = zip(maps.split(self.channels, dim=2), LAYER_GAINS, strict=False)
+        joined = torch.cat([F.normalize(layer, dim=2) * gain for layer, gain in layers], dim=2)
+        tokens = F.normalize(joined.flatten(0, 1) @ self.projection)
+        tokens = _denoised(F.normalize(tokens - CENTRING * tokens.mean(0)))
+        return tokens.unflatten(0, maps.shape[:2]).half()
 
     def features(self, picture: Picture, tokens: Tensor) -> ImageFeatures:
         rows, columns = tokens.shape[:2]
         side = min(2 * math.ceil(max(np.divide(picture.shape, (rows, columns))) / 2), MAX_SIDE)
         size = rows * side, columns * side
-        planes = filter_bank(picture.resized(size, "bicubic"), self._spectrum(picture, size))
+        planes = pixel_features(picture.resized(size, "bicubic")) + self._spectrum(picture, size)
         # NumPy asks for huge pages, which are several times quicker to fill.
         blocks = torch.from_numpy(
             np.ones((rows + 1, columns + 1, 1 + len(planes), side, side), "f4")
@@ -107,66 +113,41 @@ class Extractor:
         return ImageFeatures(picture.shape, tokens.float(), blocks.flatten(3), torch.tensor(points))
 
     def _spectrum(self, picture: Picture, size: tuple[int, int]) -> list[Tensor]:
-        """How groups of neighbouring bands differ from the mean of all."""
+        """Log ratios of groups of neighbouring bands to the mean of all, and that mean.
+
+        Like the indices of remote sensing, ratios tell dark surfaces apart.
+        """
         if not self.spectral:
             return []
-        planes, (shown, low, gain) = torch.zeros(EXTRA_BANDS, *size), picture.stretch
+        planes, (shown, low, gain) = torch.zeros(EXTRA_BANDS + 1, *size), picture.stretch
         if len(shown) != picture.bands.shape[2]:  # the picture is of the visible bands alone
             shown, low, gain = picture.stretch_of(range(picture.bands.shape[2]))
         values = nearest(picture.bands, list(map(min, size, picture.shape))).astype(np.float32)
-        scaled = (np.ma.filled(values, 0) - low) * gain
-        bands = torch.from_numpy(scaled.clip(0, 255).astype(np.uint8)).permute(2, 0, 1)
-        bands = resize_image(bands, size).float()
-        groups = bands.sub(bands.mean(0)).tensor_split(min(EXTRA_BANDS, len(bands)))
-        planes[: len(groups)] = torch.stack([group.mean(0) for group in groups])
-        return list(planes)
+        scaled = ((np.ma.filled(values, 0) - low) * gain).clip(0, 500).astype(np.float32)
+        logs = torch.from_numpy(scaled).add_(8).log_().sub_(4)
+        mean, groups = logs.mean(2), logs.tensor_split(min(EXTRA_BANDS, logs.shape[2]), dim=2)
+        found = torch.stack([mean, *(group.mean(2) - mean for group in groups)])
+        planes[: len(found)] = F.interpolate(found[None], size, mode="bilinear")[0]
+        return [blur(plane, 1).mul_(BAND_GAIN) for plane in planes]
 
 
-def filter_bank(picture: Tensor, spectrum: list[Tensor]) -> list[Tensor]:
-    """Colour, differences of Gaussians, Hessian eigenvalues and texture energy, each H×W.
-
-    Colours are on one scale for all images. The others are standardised in each.
-    """
+def pixel_features(picture: Tensor) -> list[Tensor]:
+    """From 3×H×W bytes: colour on one scale for all images, colour within this one, and filters."""
     red, green, blue = picture.float()
-    greys = [_blur((red + green + blue) / 3, SIGMAS[0])]
-    for finer, sigma in pairwise(SIGMAS):
-        greys.append(_blur(greys[-1], math.sqrt(sigma**2 - finer**2)))
-    chroma = [red - blue, green - (red + blue) / 2]
-    colors = [(greys[0] - 128) / 2, *(_blur(plane, SIGMAS[0]) for plane in chroma + spectrum)]
-    colors += [(greys[2] - 128) / 2, *(_blur(plane, SIGMAS[2]) for plane in chroma)]
-
-    details = [finer - coarser for finer, coarser in pairwise(greys)]
-    ridges = details + [value for grey in greys[:-1] for value in _hessian_eigenvalues(grey)]
-    energies = [_blur(details[i].abs(), sigma).add_(0.3).log_() for i, sigma in enumerate((2.5, 4))]
+    grey, chroma = 0.3 * red + 0.59 * green + 0.11 * blue, [red - blue, green - (red + blue) / 2]
+    colors = [blur(plane, SIGMAS[0]) for plane in ((grey - 128) / 2, *chroma)]
+    contrasts = [2 * colors[0], *(plane - blur(plane, SIGMAS[-1]) for plane in colors[1:])]
     return [
         *(plane.mul_(COLOR_GAIN / 25) for plane in colors),
-        *(_compressed(plane).mul_(RIDGE_GAIN) for plane in ridges),
-        *(plane.sub_(plane.mean()).mul_(ENERGY_GAIN / 0.6) for plane in energies),
+        *(standardised(plane).mul_(CONTRAST_GAIN) for plane in contrasts),
+        *map(Tensor.mul_, filter_bank(grey), FILTER_GAINS),
     ]
 
 
-def _blur(plane: Tensor, sigma: float) -> Tensor:
-    reach = math.ceil(2.5 * sigma)
-    taps = (-(torch.arange(-reach, reach + 1) ** 2) / (2 * sigma**2)).softmax(0).tolist()
-    for axis, padding in enumerate([(0, 0, reach, reach), (reach, reach, 0, 0)]):
-        padded, plane = F.pad(plane[None], padding, "replicate")[0], torch.zeros_like(plane)
-        for offset, tap in enumerate(taps):  # faster than a convolution of one channel
-            plane.add_(padded.narrow(axis, offset, plane.shape[axis]), alpha=tap)
-    return plane
-
-
-def _hessian_eigenvalues(grey: Tensor) -> tuple[Tensor, Tensor]:
-    padded = F.pad(grey[None], [1] * 4, "replicate")[0]
-    across, down = padded[1:-1, 2:] + padded[1:-1, :-2], padded[2:, 1:-1] + padded[:-2, 1:-1]
-    mixed = (padded[2:, 2:] + padded[:-2, :-2]).sub_(padded[2:, :-2]).sub_(padded[:-2, 2:])
-    gap = torch.hypot(across - down, mixed.div_(2))
-    trace = across.add_(down).sub_(grey, alpha=4)
-    return trace + gap, trace.sub_(gap)
-
-
-def _compressed(plane: Tensor) -> Tensor:
-    """Standardise in place, with a soft limit so that strong edges do not outweigh faint lines."""
-    sample = plane[::5, ::5].contiguous()
-    middle = sample.median()
-    spread = 1.25 * (sample - middle).abs().mean() + 0.01
-    return plane.sub_(middle).div_(2 * spread).tanh_().mul_(2)
+def _denoised(tokens: Tensor) -> Tensor:
+    """Mix N×T tokens with the mean of their like, by two steps of diffusion on their kNN graph."""
+    distances, cells = ops.knn(tokens, tokens, NEIGHBOURS)
+    weights, mean = (-2.5 * distances.square()).softmax(1), tokens
+    for _ in range(2):
+        mean = F.embedding_bag(cells, mean, per_sample_weights=weights, mode="sum")
+    return F.normalize(tokens + F.normalize(mean))

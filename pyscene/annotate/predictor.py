@@ -4,6 +4,9 @@ The kernel is a product: an RBF of the backbone's tokens, times a linear kernel 
 features. The tokens know what a thing is and the pixels know where it ends. Since the second factor
 is linear, the solution is a linear classifier of pixels for each cell, and a pixel interpolates the
 four around it. That costs one small matrix product a block, whatever the number of samples.
+
+A token on a crack or a vessel mostly shows what lies around it. So the thinner the structures under
+the strokes are, the less a token counts by itself, and the more the pixels' features do.
 """
 
 from functools import cached_property
@@ -14,14 +17,21 @@ import torch
 from torch import Tensor
 
 from pyscene.annotate import edges
-from pyscene.annotate.features import ImageFeatures
+from pyscene.annotate.features import COLORS, FILTERS, ImageFeatures
 from pyscene.annotate.memory import Samples
 from pyscene.annotate.storage import UNLABELLED
 from pyscene.ops.upsampling import upsample_argmax
 
 SUPPORT, OWN_SUPPORT = 1024, 704
 """The most samples in a regression, and of those the most from the image itself."""
-GAMMA, RIDGE, SHARPNESS = 2.5, 1.5, 6.0
+GAMMA, RIDGE, SHARPNESS = 0.9, 12.0, 8.0
+LEAST_SIMILARITY, BIAS = 0.6, 9.0
+"""Constants in the kernel, which carry strokes over to parts that resemble no sample."""
+TOKEN_WEIGHT, LEAST_THINNESS = 0.08, 0.01
+"""Tokens and plain colours weigh TOKEN_WEIGHT / (LEAST_THINNESS + `_thinness`) in the kernel."""
+LINE_THINNESS = 0.14
+"""Cracks and vessels lie above it, and photos and aerial views below."""
+PRIOR_POWER, PRIOR_FLOOR = 0.5, 0.03
 
 
 class Prior(NamedTuple):
@@ -43,13 +53,18 @@ class Prediction:
         samples = Samples.join([own, others.take(slice(SUPPORT - self._own))]) if others else own
         self.features, self.samples, self.prior = features, samples, prior
         self.trust = prior.weight if prior else 0.0
+        self._bias = BIAS * (1 - self.trust)
         present = [samples.labels]
         if prior:
             present += [samples.prior_labels, prior.labels.flatten().bincount().nonzero()[:, 0]]
         self.classes = torch.cat(present).unique()
         self._tokens = samples.tokens.float()
-        kernel = self._similarity(self._tokens).mul_(samples.pixels @ samples.pixels.T)
-        kernel.diagonal().add_(RIDGE)
+        self._truth = (samples.labels[:, None] == self.classes).float()
+        self._pixels = samples.pixels.clone()
+        self._thinness = float(_thinness(samples.pixels, self._truth))
+        self._pixels[:, : COLORS.stop] *= TOKEN_WEIGHT / (LEAST_THINNESS + self._thinness)
+        kernel = self._kernel(self._tokens, samples.pixels)
+        kernel.diagonal().add_(RIDGE * _imbalance(samples))
         self._cholesky = torch.linalg.cholesky(kernel)
         self.probabilities = self._evaluate()
 
@@ -68,8 +83,7 @@ class Prediction:
 
     def votes(self, row: int, column: int) -> Tensor:
         """Each sample's weight at a pixel. A class's score there is the sum of its samples'."""
-        tokens, pixels = self.features.at(torch.tensor([[row, column]]))
-        kernel = self._similarity(tokens) * (pixels @ self.samples.pixels.T)
+        kernel = self._kernel(*self.features.at(torch.tensor([[row, column]])))
         return torch.cholesky_solve(kernel.T, self._cholesky)[:, 0]
 
     def prior_at(self, row: int, column: int) -> dict[str, float] | None:
@@ -79,35 +93,41 @@ class Prediction:
         return {"label": int(self.prior.labels[at]), "confidence": float(self.prior.confidence[at])}
 
     def _similarity(self, tokens: Tensor) -> Tensor:
-        """The constant lets pixel features carry over to parts that resemble no sample."""
-        return (tokens @ self._tokens.T).sub_(1).mul_(GAMMA).exp_().add_(1 - self.trust)
+        """The more a model is trusted, the narrower the RBF that corrects it."""
+        rbf = (tokens @ self._tokens.T).sub_(1).mul_(GAMMA * (1 + 3 * self.trust)).exp_()
+        return rbf.add_(LEAST_SIMILARITY * (1 - self.trust))
+
+    def _kernel(self, tokens: Tensor, pixels: Tensor) -> Tensor:
+        return self._similarity(tokens).mul_(pixels @ self._pixels.T).add_(self._bias)
 
     def _classifiers(self) -> Tensor:
         """Rows×columns×classes×P."""
-        features, samples = self.features, self.samples
+        features, samples, truth = self.features, self.samples, self._truth
         similarity = self._similarity(features.tokens.flatten(0, 1))
 
         def regress(targets: Tensor) -> Tensor:
-            terms = (
-                torch.cholesky_solve(targets, self._cholesky)[..., None] * samples.pixels[:, None]
-            )
-            return (similarity @ terms.flatten(1)).view(
-                *features.tokens.shape[:2], *terms.shape[1:]
-            )
+            duals = torch.cholesky_solve(targets, self._cholesky)
+            terms = duals[..., None] * self._pixels[:, None]
+            weights = (similarity @ terms.flatten(1)).unflatten(1, terms.shape[1:])
+            weights[..., 0] += self._bias * duals.sum(0)
+            return weights.unflatten(0, features.tokens.shape[:2])
 
-        truth = (samples.labels[:, None] == self.classes).float()
         believed = samples.prior_labels[:, None] == self.classes
         targets = SHARPNESS * (truth - self.trust * believed * samples.prior_confidence[:, None])
         weights = regress(targets)
         if self.prior:  # its outlines are good already
             return weights
-        snapped = edges.snap(edges.at_points(weights, features.points), features.points[1:4])
+        logits = edges.at_points(weights, features.points)
+        log_priors = _log_priors(logits)
+        share = 1 / (1 + (self._thinness / LINE_THINNESS) ** 4)  # the CRF would erase lines
+        snapped = edges.snap(logits + log_priors[:, None, None], features.points[COLORS], share)
         # Where the edges contradict a stroke of this image, the stroke gets that much stronger.
         own = samples.take(slice(self._own))
         pull = features.interpolate(snapped.flatten(2), own.sources[:, 2:])
         pull = (pull.unflatten(1, snapped.shape[2:]) * own.pixels[:, None, :4]).sum(2)
         targets[: self._own] += truth[: self._own] * (pull.amax(1, keepdim=True) - pull)
         weights = regress(targets)
+        weights[..., 0] += log_priors
         weights[..., :4] += snapped
         return weights
 
@@ -137,3 +157,22 @@ class Prediction:
                 scores.addcmul_(is_believed, prior.confidence[rows], value=SHARPNESS * self.trust)
             probabilities[:, rows] = scores.softmax(dim=0)
         return probabilities
+
+
+def _thinness(pixels: Tensor, truth: Tensor) -> Tensor:
+    """The classes' mean filter responses, squared. They cancel in any region wider than a line."""
+    counts = truth.sum(0)[:, None]
+    means = truth.T @ pixels[:, FILTERS] / counts.clamp_min(1)
+    return means.square().sum() / counts.count_nonzero().clamp_min(1)
+
+
+def _imbalance(samples: Samples) -> Tensor:
+    """Each sample's factor on the ridge, so that all classes weigh the same."""
+    counts = samples.labels.bincount().float()
+    return counts[samples.labels] / counts[counts > 0].mean()
+
+
+def _log_priors(logits: Tensor) -> Tensor:
+    """From the share of classes×h×w points that each class wins, which strokes cannot tell."""
+    shares = logits.flatten(1).max(0).indices.bincount(minlength=len(logits)) / logits[0].numel()
+    return PRIOR_POWER * (shares + PRIOR_FLOOR).log()
