@@ -25,6 +25,7 @@ from pyscene.annotate.picture import Picture, nearest, stretches
 from pyscene.annotate.predictor import OWN_SUPPORT, SUPPORT, Prediction, Prior
 from pyscene.annotate.project import Project
 from pyscene.annotate.steps import Step
+from pyscene.annotate.trials import Trials
 from pyscene.backbones import Backbone
 from pyscene.errors import InputError
 from pyscene.files import atomic_write
@@ -33,7 +34,7 @@ from pyscene.inference import Model
 SURVEYED, CANDIDATES, REMEMBERED = 8, 24, 200
 """Images that set the stretch, that are ranked as the next, and that are recalled at the start."""
 FITTED_WEIGHT = 0.5
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 Item = TypeVar("Item")
 
 
@@ -91,6 +92,7 @@ class Live:
         self._tokens = Cache(lambda i: self._extractor.tokens(self.picture(i)), 2 * CANDIDATES)
         self._prepared = Cache(lambda i: self._prepare(i, self.pictures(i)), 4)
         self._fitted: Cache[Prior] | None = None
+        self._trials = Trials()
         self.epoch = 0
         self.next: int | None = None
         self.stale = set(_spread(project.labelled(), REMEMBERED))
@@ -118,7 +120,7 @@ class Live:
             return self.shown.put(index, self._predict(index))
 
     def teach(self, model: Model, ids: list[int]) -> None:
-        """Blend a fitted model in. Each image gets its prior in the background."""
+        """Put a fitted model on trial, and blend it in while fits win their trials."""
         teacher = Teacher(model, ids, FITTED_WEIGHT)
 
         def prior(index: int) -> Prior:
@@ -162,7 +164,7 @@ class Live:
                 yield index, partial(self._prepared, index)
         for index in likely:
             if self._fitted and index not in self._fitted:
-                yield index, partial(self._blend, self._fitted, index)
+                yield index, partial(self._try, self._fitted, index)
         for index in missing if len(ready) < CANDIDATES else ():
             yield index, partial(self._probe, index)
         for index in self._unsaved.copy().keys() - {current}:
@@ -179,9 +181,19 @@ class Live:
         self._probes[index] = memory.probes_of(features.tokens)
         return Prepared(features, self._base and self._base.prior(picture, features.size))
 
-    def _blend(self, priors: Cache[Prior], index: int) -> None:
-        priors(index)
-        self.epoch += 1
+    def _try(self, priors: Cache[Prior], index: int) -> None:
+        prior, prepared = priors(index), self._prepared(index)
+        self.epoch += self._trials.favour_fit
+        with self._lock:
+            if self._remember(index, prepared).status != "untouched":
+                return
+            inputs = (
+                prepared.features,
+                self._samples[index],
+                self._retrieve(index, prepared.features),
+            )
+        size = prepared.features.points.shape[1:]
+        self._trials.begin(index, *(Prediction(*inputs, p).decide(size)[0] for p in (None, prior)))
 
     def _most_useful(self, current: int, candidates: list[int]) -> int:
         with self._lock:
@@ -207,13 +219,15 @@ class Live:
             drawn = [self._drawn[step] for step in steps]
             samples = memory.sample(index, prepared.features, annotation.mask, drawn, OWN_SUPPORT)
             self._samples[index] = _with_prior(samples, *prepared)
+            if annotation.status == "accepted":
+                self._trials.end(index, annotation.mask)
             if steps:
                 self._unsaved[index] = key
             return annotation
 
     def _predict(self, index: int) -> Shown:
         features, prior = prepared = self._prepared(index)
-        fitted = self._fitted.peek(index) if self._fitted else None
+        fitted = self._fitted.peek(index) if self._fitted and self._trials.favour_fit else None
         others = self._retrieve(index, features)
         shown, revision = self.shown.peek(index), self._annotation(index, features.shape).revision
         inputs = others, fitted or prior

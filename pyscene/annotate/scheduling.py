@@ -14,8 +14,6 @@ from pyscene.data.log import log
 from pyscene.errors import InputError
 
 FIT_AFTER_SECONDS = 15
-LEAST_ACCEPTED = 3
-"""A fit on fewer whole masks stays out of the live prediction, which it can make worse."""
 
 
 class Scheduler:
@@ -69,7 +67,7 @@ class Scheduler:
                 self._waiting, self._requested = "", None
 
     def tend(self, statuses: Mapping[int, str], paused_since: float | None) -> Path | None:
-        """Start what is due. In a pause, give each new fit once, if enough masks are whole."""
+        """Start what is due. In a pause, give each new fit once."""
         with self._lock:
             if (job := self._job) and job.is_running:
                 return None
@@ -82,8 +80,7 @@ class Scheduler:
                 log.warning("The fit in the background failed: %s", error)
             wanted = self._path(statuses)
             last = job.model if job else wanted
-            accepted = list(statuses.values()).count("accepted")
-            if last != self._offered and last.exists() and accepted >= LEAST_ACCEPTED:
+            if last != self._offered and last.exists():
                 self._offered = last
                 return last
             # Fits rest for as long as the last one took, to leave a laptop some battery.

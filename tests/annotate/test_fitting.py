@@ -1,12 +1,23 @@
 """The process that fits, saves and labels."""
 
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import pyscene
-from pyscene.annotate import fitting, scheduling
-from tests.annotate.painting import BALL, add_classes, edit, ids, scene, scribble
+from pyscene.annotate import fitting, scheduling, storage, trials
+from tests.annotate.painting import (
+    BALL,
+    add_classes,
+    edit,
+    finish_work,
+    ids,
+    scene,
+    scribble,
+    write_scenes,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +44,7 @@ def test_a_fit_in_the_background_joins_the_prediction_and_labels_the_rest(
     add_classes(session := start(background=True))
     scribble(session)
     edit(session, "accept", 0)
-    monkeypatch.setattr(scheduling, "LEAST_ACCEPTED", 1)
+    monkeypatch.setattr(trials.Trials, "favour_fit", True)
     monkeypatch.setattr(scheduling, "FIT_AFTER_SECONDS", 0)
     wait_for(lambda: session.state()["fitting"])
     assert (session.overlay(1).labels == scene(1)[1]).mean() > 0.97
@@ -49,6 +60,33 @@ def test_a_fit_in_the_background_joins_the_prediction_and_labels_the_rest(
     assert (ids(predicted / "later/c.png") == scene(2)[1]).mean() > 0.9
     assert not (predicted / "a.png").exists()
     assert pyscene.open_dataset(masks, images=photos).names == ("a",)
+
+
+@pytest.mark.parametrize("is_right", [False, True])
+def test_a_fit_changes_the_page_only_once_it_has_won_on_accepted_images(
+    start, tmp_path, masks, is_right
+):
+    add_classes(session := start(write_scenes(tmp_path / "four", [f"{n}.png" for n in "abcd"])))
+    scribble(session)
+
+    def label(image):
+        """Blocks of noise, which strokes cannot teach."""
+        labels = np.kron(image[::20, ::20, 0] % 3, np.ones((20, 20), np.int64))
+        return SimpleNamespace(labels=labels, confidence=np.ones(labels.shape, np.float32))
+
+    before = session.overlay(1).labels
+    session._live.teach(SimpleNamespace(label=label), [0, 1, 2])
+    finish_work(session)
+    assert np.array_equal(session.overlay(1).labels, before)
+    for index in (1, 2):
+        assert session.explain(index, 10, 10)["model"] is None
+        image, truth = scene(index)
+        truth = label(image).labels.astype(np.uint8) if is_right else truth
+        storage.write_ids(masks / f"{'abcd'[index]}.png", truth, session.project.colors)
+        session.describe(index)
+        session.overlay(index + 1)
+        finish_work(session)
+    assert bool(session.explain(3, 10, 10)["model"]) == is_right
 
 
 def test_a_model_that_was_brought_learns_the_masks_and_its_file_stays(start, model_file, masks):
