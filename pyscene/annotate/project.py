@@ -18,6 +18,7 @@ from pyscene.batch.jobs import plan
 from pyscene.data import Dataset, align_classes, match_classes, palette
 from pyscene.data.colors import BLACK, class_colors, from_hex, to_hex
 from pyscene.data.dataset import Entry
+from pyscene.data.matching import settle_doubt
 from pyscene.data.names import means_unlabelled, tidy
 from pyscene.data.opening import read_dataset
 from pyscene.data.tables import find_table
@@ -207,6 +208,7 @@ class Project:
             return tuple(map(Class, names, map(to_hex, palette(len(names)))))
         try:
             data = read_dataset(self.output, images=self.folder, layout="folders")
+            data = settle_doubt(data, model.classes) if model else data
             if data.problems:
                 raise InputError(data.problems[0])
         except InputError as error:
