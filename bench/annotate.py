@@ -3,7 +3,8 @@
     python -m bench.annotate latency          in Chromium, on a machine that is doing nothing else
     python -m bench.annotate strokes FIELDS   a simulated user, against a random forest
 
-FIELDS holds a folder for each field, with a dataset that has a test split.
+FIELDS holds a folder for each field, with a dataset that has a test split. The forest is seeded,
+so --keep-forest takes its curves from the last run.
 """
 
 import argparse
@@ -41,11 +42,11 @@ SCRIBBLES = {
 """On the photo, as shares of its width and height."""
 PAINTED, OPENED = 50, 3
 IMAGES, STROKES = 3, 30
+Curves = dict[str, dict[str, list[float]]]
 
 
-def table(*rows: list[str]) -> str:
-    rule = ["---", *["---:"] * (len(rows[0]) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
+def table(titles: list[str], *rows: list[str]) -> str:
+    return report.markdown([dict(zip(titles, row, strict=True)) for row in rows])
 
 
 def write_photos(folder: Path, sizes: list[tuple[int, int]]) -> None:
@@ -171,22 +172,23 @@ def simulate(
     return curve
 
 
-def strokes(fields: Path, split: str) -> dict[str, dict[str, list[float]]]:
+def strokes(fields: Path, kept: Curves) -> Curves:
     results = {}
     for field in sorted(path for path in fields.iterdir() if path.is_dir()):
-        data, started = pyscene.open_dataset(field, split), time.process_time()
+        data, started = pyscene.open_dataset(field, "test"), time.process_time()
         data = data.subset(range(0, len(data), len(data) // IMAGES)[:IMAGES])
         truths = [sample.labels for sample in data]
         with tempfile.TemporaryDirectory() as scratch:
             annotator = Annotator(data, Path(scratch))
             with closing(annotator.session):
                 ours = simulate(truths, annotator.paint)
-        results[field.name] = {"pyscene": ours, "forest": simulate(truths, Forest(data).paint)}
+        forest = kept[field.name]["forest"] if kept else simulate(truths, Forest(data).paint)
+        results[field.name] = {"pyscene": ours, "forest": forest}
         print(field.name, results[field.name], f"{time.process_time() - started:.0f} s", flush=True)
     return results
 
 
-def strokes_table(results: dict[str, dict[str, list[float]]]) -> str:
+def strokes_table(results: Curves) -> str:
     """The target is the best that the forest reaches."""
     rows = []
     for field, curves in results.items():
@@ -209,9 +211,11 @@ def main() -> None:
     )
     parser.add_argument("study", choices=["latency", "strokes"])
     parser.add_argument("fields", nargs="?", type=Path)
+    parser.add_argument("--keep-forest", action="store_true")
     arguments = parser.parse_args()
     if arguments.fields:
-        RESULTS.write_text(json.dumps(strokes(arguments.fields, "test")) + "\n")
+        kept = json.loads(RESULTS.read_text()) if arguments.keep_forest else {}
+        RESULTS.write_text(json.dumps(strokes(arguments.fields, kept)) + "\n")
     is_latency = arguments.study == "latency"
     text = latency() if is_latency else strokes_table(json.loads(RESULTS.read_text()))
     print(text)
