@@ -34,7 +34,7 @@ from pyscene.inference import Model
 SURVEYED, CANDIDATES, REMEMBERED = 8, 24, 200
 """Images that set the stretch, that are ranked as the next, and that are recalled at the start."""
 FITTED_WEIGHT = 0.5
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 Item = TypeVar("Item")
 
 

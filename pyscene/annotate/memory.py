@@ -13,6 +13,7 @@ from pyscene import ops
 from pyscene.annotate.annotation import Annotation
 from pyscene.annotate.features import ImageFeatures
 from pyscene.annotate.steps import Step
+from pyscene.annotate.storage import UNLABELLED
 
 PIXELS = {"brush": 48, "polygon": 96, "fill": 96, "accept": 256, "import": 384}
 """Drawn from a step of each kind."""
@@ -66,13 +67,13 @@ def draw_pixels(annotation: Annotation, step: Step) -> np.ndarray:
 def sample(
     index: int, features: ImageFeatures, mask: np.ndarray, drawn: Sequence[np.ndarray], limit: int
 ) -> Samples:
-    """Of the pixels `drawn` from each step, those that no later step has changed."""
+    """Of the pixels `drawn` from each step, those that have a class and still keep it."""
     steps = np.repeat(np.arange(len(drawn)), [len(part) for part in drawn])
     ranks = np.concatenate([[], *(np.arange(len(part)) / max(len(part), 1) for part in drawn)])
     rows, columns, labels = np.concatenate([np.zeros((0, 3), int), *drawn]).T
     # The latest steps come first among equals, should there be more steps than places.
     order = np.lexsort([-steps, ranks])
-    order = order[(mask[rows, columns] == labels)[order]][:limit]
+    order = order[((mask[rows, columns] == labels) & (labels != UNLABELLED))[order]][:limit]
     sources = torch.from_numpy(np.c_[np.full_like(steps, index), steps, rows, columns][order])
     (tokens, pixels), kept = features.at(sources[:, 2:]), torch.from_numpy(labels[order])
     return Samples(tokens.half(), pixels, kept, sources, kept, torch.ones(len(kept)))

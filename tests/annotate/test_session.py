@@ -122,7 +122,7 @@ def test_undo_and_redo_bring_back_the_very_prediction(session):
 def test_an_erased_stroke_teaches_nothing(session):
     scribble(session)
     edit(session, "brush", 0, 255, BALL, 6)
-    assert 2 not in session.overlay(1).labels
+    assert set(session.overlay(1).labels.flat) == {0, 1}
 
 
 def test_the_votes_name_a_stroke_of_another_image(session):
