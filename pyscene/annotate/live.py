@@ -192,7 +192,7 @@ class Live:
                 self._samples[index],
                 self._retrieve(index, prepared.features),
             )
-        size = prepared.features.points.shape[1:]
+        size = prepared.features.points.shape[1], prepared.features.points.shape[2]
         self._trials.begin(index, *(Prediction(*inputs, p).decide(size)[0] for p in (None, prior)))
 
     def _most_useful(self, current: int, candidates: list[int]) -> int:

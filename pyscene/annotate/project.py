@@ -293,7 +293,7 @@ class Project:
 
 
 def _new_color(name: str, colors: Sequence[str]) -> str:
-    """The class's natural colour, such as blue for the sky, unless that is grey or like another's."""
+    """The class's natural colour, such as blue for the sky, unless it is grey or taken."""
     taken, (natural,) = list(map(from_hex, colors)), class_colors([name])
     is_clear = all(math.dist(natural, other) > 60 for other in [*taken, BLACK])
     is_clear &= max(natural) - min(natural) > 40  # a grey tint cannot be seen on a grey road
