@@ -24,7 +24,7 @@ def main() -> None:
         nargs="+",
         choices=[*TABLES, *RUNS, "all"],
         metavar="NAME",
-        help=f"a table ({', '.join(TABLES)}), one of the runs that `runs` lists, or all",
+        help=f"a table ({', '.join(TABLES)}), a run that bench/papers/results has, or all",
     )
     parser.add_argument(
         "--data",

@@ -1,7 +1,10 @@
 """Train one run, or resume it, and score it."""
 
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,25 +16,44 @@ from bench.machine import device_name
 from bench.papers.runs import Options, Run
 from pyscene.evaluation import Confusion
 from pyscene.model.config import VOTE_SETTINGS
+from pyscene.model.memory import BankFeatures
+from pyscene.training import PRESETS
 from pyscene.training.cache import FeatureCache
+from pyscene.training.scratch.training import ScratchTraining
 from pyscene.training.trainer import saved_state
 
-BELIEFS = {"local": 0.0, "global": 1.0, "joined": 0.5}
 RETRIEVED = (1, 5, 10)
 
 
+class NetworkAlone(ScratchTraining):
+    """Fills the memory with copies of one image. A true one would take a third of a short run."""
+
+    def bank_features(self, image: int) -> BankFeatures:
+        return self._placeholder
+
+    @cached_property
+    def _placeholder(self) -> BankFeatures:
+        return super().bank_features(0)
+
+
 def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any]:
-    train, test = splits(run.dataset, data_folder, run.fold, run.validation)
+    train, test = splits(run.dataset, data_folder, run.fold)
+    if run.images:
+        train = train.subset(n * len(train) // run.images for n in range(run.images))
     checkpoint = work / f"{name}.checkpoint"
 
     def fit(changes: Options) -> pyscene.Model:
-        return pyscene.fit(train, checkpoint=checkpoint, **run.options | changes)
+        alone = {key: preset._replace(training=NetworkAlone) for key, preset in PRESETS.items()}
+        with mock.patch.dict(PRESETS, {} if run.memory else alone):
+            return pyscene.fit(train, checkpoint=checkpoint, **run.options | changes)
 
     model = fit({})
-    model.save(work / f"{name}.safetensors")
-    scores = {"default": _scores(model, test)}
-    if run.context_maps:
-        scores["default"]["context"] = _percentages(_context_maps(model, test))
+    if run.memory:
+        model.save(work / f"{name}.safetensors")
+        scores = {"default": _scores(model, test)}
+    else:
+        local = pyscene.evaluate(model.with_settings(vote_weight=0), test)
+        scores = {"default": {"local": _percentages(local)}}
     for variant, changes in run.variants.items():
         vote_only = changes.keys() <= set(VOTE_SETTINGS)
         scores[variant] = _scores(
@@ -53,18 +75,17 @@ def measure(name: str, run: Run, data_folder: Path, work: Path) -> dict[str, Any
 
 
 def _scores(model: pyscene.Model, test: pyscene.Dataset) -> dict[str, Any]:
-    return {
-        belief: _percentages(pyscene.evaluate(model.with_settings(vote_weight=weight), test))
-        for belief, weight in BELIEFS.items()
-    }
-
-
-def _context_maps(model: pyscene.Model, test: pyscene.Dataset) -> pyscene.Scores:
-    """How well the maps can be read: each pixel gets the class of the brightest."""
-    confusion = Confusion(test.classes)
+    """Of each belief, and of any context maps: each pixel gets the class of the brightest."""
+    confusions: dict[str, Confusion] = defaultdict(lambda: Confusion(test.classes))
     for sample in test:
-        confusion.add(sample.labels, model.context_maps(sample.image).argmax(axis=0))
-    return confusion.scores()
+        result = model.label(sample.image)
+        maps = {"local": result.local_belief, "global": result.global_belief}
+        if model.settings.architecture.get("context"):
+            maps["context"] = model.context_maps(sample.image)
+        for name, probabilities in maps.items():
+            confusions[name].add(sample.labels, probabilities.argmax(axis=0))
+        confusions["joined"].add(sample.labels, result.labels)
+    return {name: _percentages(confusion.scores()) for name, confusion in confusions.items()}
 
 
 def _percentages(scores: pyscene.Scores) -> dict[str, Any]:

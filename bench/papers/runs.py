@@ -5,7 +5,6 @@ from typing import Any
 
 FOLDS = range(5)
 SEEDS = range(3)
-TRUE_CONTEXT_RATES = (0.0, 0.1, 0.5)
 
 LAYERS_45 = [
     (5, 32, "stride"),
@@ -16,12 +15,12 @@ LAYERS_45 = [
     (2, 128, "none"),
     (1, 64, "none"),
 ]
-CONTEXT_NETWORKS = {
-    "convnet": {"preset": "context", "context": False},
-    "context": {"preset": "context"},
-    "convnet-multiscale": {"preset": "context-multiscale", "context": False},
-    "context-multiscale": {"preset": "context-multiscale"},
-}
+CONTEXT_STEPS, CELLS_PER_STEP = 300, 16 * 12**2
+WHOLE_TIME = 1.65
+"""A context network's training time at that length, as a multiple of its baseline's."""
+SCALES = {"": "one", "-multiscale": "three"}
+SGD = {"optimizer": "sgd", "learning_rate": 0.04, "weight_decay": 0, "batch_norm": False}
+FEW_IMAGES = 20
 
 Options = dict[str, Any]
 
@@ -32,15 +31,16 @@ class Run:
     options: Options
     """The arguments of ``fit``."""
     fold: int = 0
-    validation: bool = False
-    """Train on seven eighths of the training images, and score on the other eighth."""
+    images: int = 0
+    """Train on this many images, spread evenly over the training split; 0 is all of them."""
     variants: dict[str, Options] = field(default_factory=dict)
     """Changes that reuse the trained network."""
     retrieval: bool = False
-    context_maps: bool = False
+    memory: bool = True
+    """Without it, only the network is scored, and no model is saved."""
 
 
-def _runs() -> dict[str, Run]:
+def _shuai_runs() -> dict[str, Run]:
     paper = {"preset": "paper"}
     ablations: dict[str, Options] = {
         "no metric": {"metric_size": 0},
@@ -49,7 +49,7 @@ def _runs() -> dict[str, Run]:
     whole = {"whole memory": {"cells": 1024, "neighbours": 200, "auxiliary": 100}}
     short = paper | {"epochs": 3}
     stanford = paper | {"epochs": 8}
-    runs = {
+    return {
         "siftflow": Run(
             "siftflow", paper | {"epochs": 20}, variants=ablations | whole, retrieval=True
         ),
@@ -60,17 +60,33 @@ def _runs() -> dict[str, Run]:
         "stanford-long": Run("stanford", paper | {"epochs": 25}, variants=ablations),
         "stanford-45": Run("stanford", stanford | {"layers": LAYERS_45}),
     }
-    for name, network in CONTEXT_NETWORKS.items():
-        maps = name == "context"
-        runs[f"siftflow-{name}"] = Run("siftflow", network | {"epochs": 2}, context_maps=maps)
-        runs[f"stanford-{name}"] = Run("stanford", network | {"epochs": 5}, context_maps=maps)
-    for seed in SEEDS[1:]:
-        for name in ("stanford-convnet", "stanford-context"):
-            runs[f"{name}-seed{seed}"] = Run("stanford", runs[name].options | {"seed": seed})
-    for rate in TRUE_CONTEXT_RATES:
-        options = {"preset": "context", "epochs": 1, "true_context": rate}
-        runs[f"validation-context-{rate}"] = Run("siftflow", options, validation=True)
+
+
+def _kekec_runs() -> dict[str, Run]:
+    def short(suffix: str, context: bool, steps: int = CONTEXT_STEPS) -> Options:
+        length = {"epochs": 1, "epoch_patches": steps * CELLS_PER_STEP}
+        return {"preset": f"context{suffix}", "context": context} | length
+
+    longer = short("", False, round(WHOLE_TIME * CONTEXT_STEPS)) | {"seed": 0}
+    runs = {"stanford-longer-convnet-seed0": Run("stanford", longer, memory=False)}
+    for network, context in ("convnet", False), ("context", True):
+        name = f"stanford-{network}"
+        for suffix in SCALES:
+            options = short(suffix, context)
+            runs[f"siftflow-{network}{suffix}"] = Run("siftflow", options, memory=False)
+            for n in SEEDS:
+                runs[f"{name}{suffix}-seed{n}"] = Run(
+                    "stanford", options | {"seed": n}, memory=not n
+                )
+        options = short("", context) | {"seed": 0}
+        long = {"preset": "context", "context": context, "epochs": 5}
+        runs[f"{name}-long-seed0"] = Run("stanford", long)
+        for n in () if context else SEEDS[1:]:
+            runs[f"{name}-long-seed{n}"] = Run("stanford", long | {"seed": n})
+        runs[f"{name}-sgd-seed0"] = Run("stanford", options | SGD, memory=False)
+        runs[f"{name}-few-seed0"] = Run("stanford", options, images=FEW_IMAGES, memory=False)
     return runs
 
 
-RUNS = _runs()
+SHUAI_RUNS = _shuai_runs()
+RUNS = SHUAI_RUNS | _kekec_runs()

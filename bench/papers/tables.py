@@ -1,23 +1,22 @@
 """Our results beside the papers' figures. Each table asks for the runs that it needs."""
 
 from collections.abc import Callable
+from itertools import product
 from statistics import mean, stdev
 from typing import Any
 
 from bench.datasets import DATASETS
-from bench.papers.runs import CONTEXT_NETWORKS, FOLDS, RUNS, SEEDS, TRUE_CONTEXT_RATES
+from bench.papers.runs import FEW_IMAGES, FOLDS, RUNS, SCALES, SEEDS, SHUAI_RUNS
 
 Results = Callable[[str], dict[str, Any]]
 Table = list[dict[str, str]]
 
 SYSTEM = {"stanford": [f"stanford-{fold}" for fold in FOLDS], "siftflow": ["siftflow"]}
-NETWORK_NAMES = dict(
-    zip(
-        CONTEXT_NETWORKS,
-        ["ConvNet", "with context", "Multiscale ConvNet", "Multiscale, with context"],
-        strict=True,
-    )
-)
+NETWORK_NAMES = {
+    "convnet": "ConvNet",
+    "context": "with context",
+    "longer-convnet": "ConvNet, for as long",
+}
 
 
 def _pair(results: Results, runs: list[str], belief: str, variant: str = "default") -> str:
@@ -136,41 +135,73 @@ def ablations(results: Results) -> Table:
     ]
 
 
+def _seeds(name: str) -> list[str]:
+    return [run for run in (name, *(f"{name}-seed{n}" for n in SEEDS)) if run in RUNS]
+
+
+def _spread(results: Results, runs: list[str]) -> str:
+    """The network's pixel / class accuracy, with the standard deviation if there are several."""
+    if len(runs) == 1:
+        return _pair(results, runs, "local")
+    scores = [results(run)["scores"]["default"]["local"] for run in runs]
+    columns = ([score[kind] for score in scores] for kind in ("pixel", "class"))
+    return " / ".join(f"{mean(column):.1f} ± {stdev(column):.1f}" for column in columns)
+
+
+def _minutes(results: Results, runs: list[str]) -> str:
+    return f"{mean(results(run)['cpu_seconds'] for run in runs) / 60:.1f}"
+
+
 def context(results: Results) -> Table:
-    return [
-        {
-            "Data": title,
-            "Network": name,
-            "Weights": f"{results(f'{dataset}-{network}')['weights']:,}",
-            "Network alone": f"**{_pair(results, [f'{dataset}-{network}'], 'local')}**",
-            "Joined with the memory": _pair(results, [f"{dataset}-{network}"], "joined"),
-        }
-        for dataset, title in DATASETS.items()
-        for network, name in NETWORK_NAMES.items()
-    ]
-
-
-def context_maps(results: Results) -> Table:
-    return [{title: _pair(results, [f"{d}-context"], "context") for d, title in DATASETS.items()}]
-
-
-def seeds(results: Results) -> Table:
     table = []
-    for network in ("convnet", "context"):
-        runs = [f"stanford-{network}" + (f"-seed{seed}" if seed else "") for seed in SEEDS]
-        scores = [results(run)["scores"]["default"]["local"] for run in runs]
-        columns = ([score[kind] for score in scores] for kind in ("pixel", "class"))
+    for dataset, (suffix, scales), network in product(DATASETS, SCALES.items(), NETWORK_NAMES):
+        if not (runs := _seeds(f"{dataset}-{network}{suffix}")):
+            continue
         table.append(
-            {"Network": NETWORK_NAMES[network]}
-            | {f"Seed {n}": _pair(results, [run], "local") for n, run in enumerate(runs)}
-            | {"Mean ± deviation": " / ".join(f"{mean(c):.1f} ± {stdev(c):.1f}" for c in columns)}
+            {
+                "Data": DATASETS[dataset],
+                "Scales": scales,
+                "Network": NETWORK_NAMES[network],
+                "Weights": f"{results(runs[0])['weights']:,}",
+                "CPU minutes": _minutes(results, runs),
+                "Network alone": _spread(results, runs),
+            }
         )
     return table
 
 
-def true_context(results: Results) -> Table:
-    pairs = {r: _pair(results, [f"validation-context-{r}"], "local") for r in TRUE_CONTEXT_RATES}
-    return [{f"Rate {rate:g}": pair for rate, pair in pairs.items()}]
+def regimes(results: Results) -> Table:
+    rows = {
+        "": "As above",
+        "-long": "Five times the steps",
+        "-sgd": "SGD with momentum, no batch normalisation",
+        "-few": f"{FEW_IMAGES} training images",
+    }
+    return [
+        {"Training": title}
+        | {
+            NETWORK_NAMES[network]: _spread(results, _seeds(f"stanford-{network}{regime}"))
+            for network in ("convnet", "context")
+        }
+        for regime, title in rows.items()
+    ]
+
+
+def context_models(results: Results) -> Table:
+    rows = {
+        "": "One scale",
+        "-long": "One scale, five times the steps",
+        "-multiscale": "Three scales",
+    }
+    return [
+        {
+            "Model": title,
+            "ConvNet, joined": _pair(results, [f"stanford-convnet{kind}-seed0"], "joined"),
+            "With context, joined": _pair(results, [f"stanford-context{kind}-seed0"], "joined"),
+            "Context maps alone": _pair(results, [f"stanford-context{kind}-seed0"], "context"),
+        }
+        for kind, title in rows.items()
+    ]
 
 
 def runs(results: Results) -> Table:
@@ -179,10 +210,10 @@ def runs(results: Results) -> Table:
             "Run": f"`{name}`",
             "Epochs": str(found["options"]["epochs"]),
             "Steps": f"{found['steps']:,}",
-            "CPU minutes": f"{found['cpu_seconds'] / 60:.1f}",
+            "CPU minutes": _minutes(results, [name]),
             "Hardware": f"{found['hardware']}, threads: {found['threads']}",
         }
-        for name, found in zip(RUNS, map(results, RUNS), strict=True)
+        for name, found in zip(SHUAI_RUNS, map(results, SHUAI_RUNS), strict=True)
     ]
 
 
@@ -196,8 +227,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "folds": folds,
     "ablations": ablations,
     "context": context,
-    "maps": context_maps,
-    "seeds": seeds,
-    "rates": true_context,
+    "regimes": regimes,
+    "maps": context_models,
     "runs": runs,
 }

@@ -19,7 +19,7 @@ from pyscene.training.trainer import Stage, Trainer
 
 MIN_EPOCH_STEPS = 10
 LEARNER_STEPS, MAX_LEARNER_STEPS = 3, 4000
-"""The context learner's steps for each of the predictor's, and the count at which it levels off."""
+"""The learner's steps for each of the predictor's, and a limit, since it gains slowly later."""
 LEARNER_CROP = 32
 """It learns from a crop's margin too, so small crops give it more images for the same time."""
 LEARNER_RATE = 4
