@@ -1,6 +1,6 @@
 """The DINOv2 backbone against OpenVINO and ONNX Runtime, natively and held to AVX2.
 
-    python -m bench.backbone DATA [--publish]
+    python -m bench.backbone DATA FAST_MODEL [--publish]
 
 DATA holds SiftFlowDataset. Its training images calibrate NNCF, and others of them are compared.
 """
@@ -31,6 +31,7 @@ from pyscene.devices import has_bfloat16
 
 CPU, MODEL, SIDE = torch.device("cpu"), "outdoor-dinov2", 448
 OURS, LABEL = "pyscene", f"pyscene, all of `label` with `{MODEL}`"
+FAST = "pyscene, all of `label` with a `dinov2-fast` model"
 CALIBRATED, COMPARED, TURNS = 32, 2, 3
 Figures = dict[str, tuple[float, float | None]]
 """For each way, its seconds and its features' mean cosine to those of float32."""
@@ -46,7 +47,7 @@ def enlarged(photo: np.ndarray) -> Tensor:
     return F.interpolate(torch.from_numpy(photo).permute(2, 0, 1)[None], SIDE, mode="bilinear")
 
 
-def measure(data: Path, models: Path, held: bool) -> Figures:
+def measure(data: Path, models: Path, fast: Path, held: bool) -> Figures:
     model, pictures = pyscene.load(MODEL, device="cpu"), photos(data)
     plain = model.state.backbone
     if not peers.is_exported(models):
@@ -61,7 +62,8 @@ def measure(data: Path, models: Path, held: bool) -> Figures:
     images = [enlarged(one) for one in pictures[:COMPARED]]
     exact = [plain(image) for image in images]
     calls = [(name, lambda way=way: way(images[0])) for name, way in ways]
-    calls.append((LABEL, lambda: model.label(pictures[0])))
+    for name, one in [(LABEL, model), (FAST, pyscene.load(fast, device="cpu"))]:
+        calls.append((name, lambda one=one: one.label(pictures[0])))
     # In turns, so that a change in the machine's load falls on all alike.
     turns = [[min(repeatedly(call, CPU, 0)) for _, call in calls] for _ in range(TURNS)]
     seconds = np.median(turns, axis=0).tolist()
@@ -74,7 +76,7 @@ def measure(data: Path, models: Path, held: bool) -> Figures:
                 for image, wanted in zip(images, exact, strict=True)
             ]
             figures[name] = taken, statistics.mean(cosines)
-    return figures | {LABEL: (seconds[-1], None)}
+    return figures | {LABEL: (seconds[-2], None), FAST: (seconds[-1], None)}
 
 
 def table(native: Figures, held: Figures) -> str:
@@ -95,6 +97,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
+    parser.add_argument("fast", type=Path, help="a model of the preset dinov2-fast")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--models", type=Path, default=OUT / "backbone", help="the peers' exports")
     parser.add_argument("--publish", action="store_true", help="fill in docs/backbone.md")
@@ -104,7 +107,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     with torch.no_grad():
-        figures = measure(options.data, options.models, bool(options.held))
+        figures = measure(options.data, options.models, options.fast, bool(options.held))
     if options.held:
         options.held.write_text(json.dumps(figures))
         return

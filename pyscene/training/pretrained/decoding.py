@@ -66,7 +66,8 @@ def fit_decoder(
     rate = config.decoder_learning_rate
     train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
     size = len(state.classes) + 1
-    showing = sum((view.mask.flatten() + 1).bincount(minlength=size)[1:] > 0 for view in views)
+    areas = torch.stack([(view.mask.flatten() + 1).bincount(minlength=size) for view in views])
+    showing = areas[:, 1:].count_nonzero(dim=0)
     margin = RARE_MARGIN * (share < 0.5 and bool((showing < RARE_VIEWS)[state.priors > 0].any()))
     confusion, chosen = _validate(decoder, validation, state, margin, trainer.device)
     if not chosen["decoder_weight"]:

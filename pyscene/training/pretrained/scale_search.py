@@ -81,8 +81,8 @@ def held_out_gains(
         pixels = scaling.of_array(image)
         for scale, found in views.items():
             strategy = Strategy.of(dataclasses.replace(settings, scale=scale), backbone)
-            for view in strategy.views(pixels, labels, TILES // len(data)):
-                found.append(_probe_view(index, view, backbone, device))
+            plain = strategy.views(pixels, labels, TILES // len(data))
+            found += [_probe_view(index, one, backbone, device) for one in plain]
     if not views[0]:
         return [0.0] * len(scales)
     folds, size, gains = Folds(len(data), 1, len(data.classes), 0), len(data.classes), []
