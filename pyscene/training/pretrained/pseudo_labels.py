@@ -11,11 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyscene.model.filters import blur, filter_bank
 from pyscene.training.optimizer import OptimizerConfig
 from pyscene.training.pretrained.decoder import DecoderView
 from pyscene.training.trainer import Stage, Trainer
 
-SIGMAS = (0.7, 1.5, 3.0, 6.0)
+SIGMA, LUMA = 3, (0.299, 0.587, 0.114)
 HIDDEN, STEPS, BATCH, NOISE = 48, 300, 512, 0.3
 MAX_PIXELS = 20_000  # of one view, to train on
 PIXEL_POWER, CELL_POWER, CELL_POWER_RANGE = 0.75, 0.6, (0.25, 1)
@@ -89,23 +90,7 @@ def pseudo_labelled(
 
 
 def local_features(pixels: Tensor) -> Tensor:
-    """H×W×planes to H×W×F: at each scale, the colour, the slope and the Hessian's eigenvalues."""
-    previous = planes = pixels.permute(2, 0, 1)[None].float()
-    parts = [planes]
-    for sigma in SIGMAS:
-        radius, count = round(2.5 * sigma), planes.shape[1]
-        taps = (torch.arange(-radius, radius + 1.0).square() / (-2 * sigma**2)).softmax(dim=0)
-        taps, smooth = taps.expand(count, 1, 1, -1), F.pad(planes, [radius] * 4, mode="replicate")
-        smooth = F.conv2d(F.conv2d(smooth, taps, groups=count), taps.mT, groups=count)
-        grey = F.pad(smooth.mean(dim=1, keepdim=True), [1] * 4, mode="replicate")
-        down, across = grey[..., 2:, :] - grey[..., :-2, :], grey[..., 2:] - grey[..., :-2]
-        yy, xx = grey.diff(2, dim=2)[..., 1:-1], grey.diff(2, dim=3)[..., 1:-1, :]
-        gap = torch.hypot(yy - xx, (down[..., 2:] - down[..., :-2]) / 2)
-        parts += [
-            previous - smooth,
-            torch.hypot(down[..., 1:-1], across[..., 1:-1, :]),
-            yy + xx + gap,
-            yy + xx - gap,
-        ]
-        previous = smooth
-    return torch.cat([*parts, previous], dim=1)[0].permute(1, 2, 0)
+    """H×W×planes to H×W×F: each plane, plain and blurred, and a filter bank on the luma."""
+    planes = pixels.permute(2, 0, 1).float().contiguous()
+    luma = torch.tensordot(torch.tensor(LUMA), planes[:3], dims=1)
+    return torch.stack([*planes, *(blur(one, SIGMA) for one in planes), *filter_bank(luma)], dim=2)
