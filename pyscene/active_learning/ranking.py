@@ -110,10 +110,8 @@ def _encode(segmenter: Segmenter, settings: Settings, image: Any) -> dict[str, T
     if isinstance(image, str | os.PathLike):
         state.scaling.check(kept.image.shape[2], kept.band_names, str(image))
     pixels, fusion = as_photo(kept, state.scaling).pixels, Fusion(settings, state.priors)
-    everywhere, strategy = (
-        np.zeros(pixels.shape[1:], np.int16),
-        Strategy.of(settings, state.backbone),
-    )
+    everywhere = np.zeros(pixels.shape[1:], np.int16)
+    strategy = Strategy.of(settings, state.backbone)
     for view in strategy.views(pixels, everywhere, settings.added_tiles):
         tile = view.image[None].to(segmenter.device)
         features = extract(segmenter.backbone, tile, [kept.maps if kept is image else None])

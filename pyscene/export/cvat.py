@@ -155,10 +155,8 @@ def _encode(ids: np.ndarray, colors: Iterable[Color]) -> bytes:
 
 def _repaint(mask: bytes, former: dict[str, Color], table: dict[str, Color]) -> bytes:
     pixels = np.asarray(Image.open(io.BytesIO(mask)).convert("RGB"))
-    packed, ids = (
-        pixels @ np.array([1 << 16, 1 << 8, 1], np.int32),
-        np.zeros(pixels.shape[:2], "u1"),
-    )
+    packed = pixels @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    ids = np.zeros(pixels.shape[:2], "u1")
     for name, color in former.items():
         ids[packed == pack(color)] = [*table].index(name)
     return _encode(ids, table.values())

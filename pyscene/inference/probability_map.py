@@ -124,10 +124,8 @@ class ProbabilityMap:
                 piece = strip.cut(
                     left - DECODER_HALO, left + DECODER_COLUMNS + DECODER_HALO, axis=2
                 )
-                fine, side = (
-                    segmenter.decode(*(part[None] for part in piece[2:]))[0],
-                    segmenter.decoder.points,
-                )
+                fine = segmenter.decode(*(part[None] for part in piece[2:]))[0]
+                side = segmenter.decoder.points
                 parts.append(
                     fine[..., min(left, DECODER_HALO) * side :][..., : DECODER_COLUMNS * side]
                 )

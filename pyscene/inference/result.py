@@ -43,10 +43,8 @@ class Result:
         )
         if photo.nodata is not None:
             self._labels[photo.nodata], self._confidence[photo.nodata] = -1, 0
-        self.labels, self.confidence = (
-            photo.give_back(self._labels),
-            photo.give_back(self._confidence),
-        )
+        self.labels = photo.give_back(self._labels)
+        self.confidence = photo.give_back(self._confidence)
 
     @cached_property
     def probabilities(self) -> Any:

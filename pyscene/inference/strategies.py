@@ -175,10 +175,8 @@ class SlidingWindow(Strategy):
                     total = planes.new_zeros(len(planes), down.length, across.cells)
                 total[..., left : left + across.length] += planes * weight
             assert total is not None
-            blended, context = (
-                total[: 3 * classes, :done].clamp(0, 1),
-                total[3 * classes :, :done].clone(),
-            )
+            blended = total[: 3 * classes, :done].clamp(0, 1)
+            context = total[3 * classes :, :done].clone()
             guide = segmenter.guide(pixels[:, : round(done * down.step)], (done, across.cells))
             strip = Strip._make([*blended.chunk(3), context, guide])
             yield from (strip.cut(row, row + height) for row in range(0, done, height))

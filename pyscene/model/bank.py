@@ -32,10 +32,8 @@ class MemoryBank(nn.Module):
         """
         super().__init__()
         self.memory, self.settings, self.channels = memory, settings, len(seen)
-        owners, known = (
-            torch.repeat_interleave(memory.counts),
-            len(previous.index) if previous else 0,
-        )
+        owners = torch.repeat_interleave(memory.counts)
+        known = len(previous.index) if previous else 0
         keys = (
             memory.codes[known:]
             .to(device)
