@@ -87,7 +87,10 @@ def fit_decoder_to_strokes(
     decoder, steps = _new_decoder(state, views), round(STROKE_SHARE * config.decoder_steps)
     views = pseudo_labelled(views, beliefs, decoder.cell, trainer)
     train_decoder(decoder, views, trainer, "Decoder", steps, config.decoder_learning_rate)
-    return _with_decoder(state, decoder, decoder_temperature=STROKE_TEMPERATURE)
+    # A temperature moves probability to every rival class, so many classes need a lower one.
+    rivals = max(int(state.priors.count_nonzero()) - 1, 1)
+    temperature = STROKE_TEMPERATURE / (1 + math.log(rivals) / 4)
+    return _with_decoder(state, decoder, decoder_temperature=round(temperature, 3))
 
 
 def _within(view: DecoderView, cells: Tensor) -> DecoderView | None:
