@@ -33,9 +33,8 @@ WEIGHTS = {0.0: 0.02, 0.5: 0.01, 0.75: 0.0, 1.0: 0.0}
 
 The scores are of a decoder that is half trained, so they understate it.
 """
-RARE_MARGIN, RARE_VIEWS = 0.07, 10
-"""A decoder that sees under half of the images, and some class in fewer views than the second,
-must win by the first as well. It would overrule a classifier that knows the class better."""
+PARTIAL_MARGIN = 0.07
+"""More for a decoder that saw under half of the images: the final classifier has seen all."""
 USUAL_TEMPERATURE = 1.5
 MAX_POINTS = 2_000_000
 """Classes×pixels that are kept for calibration."""
@@ -65,10 +64,7 @@ def fit_decoder(
         return state, None
     rate = config.decoder_learning_rate
     train_decoder(decoder, first, trainer, "Decoder without fold 1", round(FIRST * steps), rate)
-    size = len(state.classes) + 1
-    areas = torch.stack([(view.mask.flatten() + 1).bincount(minlength=size) for view in views])
-    showing = areas[:, 1:].count_nonzero(dim=0)
-    margin = RARE_MARGIN * (share < 0.5 and bool((showing < RARE_VIEWS)[state.priors > 0].any()))
+    margin = PARTIAL_MARGIN * (share < 0.5)
     confusion, chosen = _validate(decoder, validation, state, margin, trainer.device)
     if not chosen["decoder_weight"]:
         return state, None
