@@ -67,8 +67,13 @@ def _kekec_runs() -> dict[str, Run]:
         length = {"epochs": 1, "epoch_patches": steps * CELLS_PER_STEP}
         return {"preset": f"context{suffix}", "context": context} | length
 
-    longer = short("", False, round(WHOLE_TIME * CONTEXT_STEPS)) | {"seed": 0}
-    runs = {"stanford-longer-convnet-seed0": Run("stanford", longer, memory=False)}
+    runs = {}
+    for suffix in SCALES:
+        longer = short(suffix, False, round(WHOLE_TIME * CONTEXT_STEPS))
+        runs[f"siftflow-longer-convnet{suffix}"] = Run("siftflow", longer, memory=False)
+        runs[f"stanford-longer-convnet{suffix}-seed0"] = Run(
+            "stanford", longer | {"seed": 0}, memory=False
+        )
     for network, context in ("convnet", False), ("context", True):
         name = f"stanford-{network}"
         for suffix in SCALES:
