@@ -159,7 +159,8 @@ def test_an_index():
 
 
 @pytest.mark.parametrize("with_model", [False, True])
-def test_the_annotation_page(with_model, tiny, pretrained_file, tmp_path):
+def test_the_annotation_page(with_model, tiny, pretrained_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyscene.annotate.trials.Trials.favour_fit", True)
     photos = write_scenes(tmp_path / "photos", ["a.png", "b.png", "c.png"])
     model = pretrained_file if with_model else None
     session = Session(photos, tmp_path / "masks", model, device="cuda", background=False, **tiny)
