@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bench.datasets import DATASETS
 from bench.fields import studies
-from bench.fields.editing import added
 from bench.fields.studies import PUBLISHED
 from bench.fields.tables import headline, plot, tables
 from bench.fields.times import times
@@ -17,7 +16,7 @@ STUDIES = {
     study.__name__: study
     for study in (
         *(studies.masks, studies.fast, studies.best, studies.unet, studies.forest, studies.linear),
-        *(studies.strokes, studies.familiar, added, times),
+        *(studies.strokes, studies.familiar, times),
     )
 }
 

@@ -25,7 +25,7 @@ PRESETS = {"masks": "dinov2", "fast": "dinov2-fast", "best": "dinov2-best"}
 """By the study that fits each."""
 BINS = 10
 UNET_TIME = 5
-"""The U-Net trains for so many times the CPU time of our published fit."""
+"""The U-Net trains for so many times the CPU time of the fit that is published when it starts."""
 
 
 def splits(name: str, folder: Path, validation: bool) -> tuple[pyscene.Dataset, pyscene.Dataset]:

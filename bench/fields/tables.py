@@ -8,7 +8,6 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from bench.datasets import DATASETS
-from bench.fields.editing import NEW_CLASSES
 from bench.fields.studies import FIELDS, PRESETS, PUBLISHED
 from bench.report import markdown
 
@@ -49,7 +48,6 @@ def tables() -> dict[str, str]:
             for name, one in scenes.items()
         ],
         "strokes": [{"Field": name} | _ious(published("strokes", name)) for name in FIELDS],
-        "added": _added(published("added", "streets")),
         "familiar": [
             {"Images": DATASETS.get(name, name)}
             | {f"`{model}`": f"{share:.1f}" for model, share in published("familiar", name).items()}
@@ -66,16 +64,17 @@ def headline() -> str:
 
 
 def plot(path: Path) -> None:
+    """Over the fields that every timed method has been run on."""
     timed, figure = published("times", "roads"), Figure((6.4, 3.8), layout="constrained")
-    axes = figure.subplots()
+    axes, ious = figure.subplots(), {study: _field_ious(study) for study in timed["seconds"]}
+    shared = [name for name in FIELDS if all(name in found for found in ious.values())]
     for study, seconds in timed["seconds"].items():
-        if len(ious := _field_ious(study)) == len(FIELDS):
-            place = seconds * 1e3, mean(ious.values())
-            axes.plot(*place, "o", color="C0" if study in PRESETS else "grey")
-            name = PRESETS.get(study, METHODS[study])
-            axes.annotate(name, place, (0, 6), textcoords="offset points", ha="center")
+        place = seconds * 1e3, mean(ious[study][name] for name in shared)
+        axes.plot(*place, "o", color="C0" if study in PRESETS else "grey")
+        name = PRESETS.get(study, METHODS[study])
+        axes.annotate(name, place, (0, 6), textcoords="offset points", ha="center")
     label = "ms to label an image of {}×{}".format(*timed["size"])
-    axes.set(xscale="log", xlabel=label, ylabel="mean IoU over six fields, %")
+    axes.set(xscale="log", xlabel=label, ylabel=f"mean IoU over {len(shared)} fields, %")
     axes.margins(0.12)
     axes.set_xticks(ticks := [30, 50, 100, 200, 500], map(str, ticks))
     axes.minorticks_off()
@@ -121,20 +120,3 @@ def _details(found: dict[str, Any]) -> Row:
         "Calibration error": f"{ours['calibration_error']:.1f}",
         "CPU seconds to fit": str(found["cpu_seconds"]),
     }
-
-
-def _added(found: dict[str, dict[str, float]]) -> list[Row]:
-    before, after = found["before"], found["after"]
-    worst = min(before, key=lambda name: after[name] - before[name])
-    return [
-        {
-            "Class": name,
-            "20 images": f"{before[name]:.1f}",
-            "and 10 added": f"{after[name]:.1f}",
-            **{
-                title: f"{found[key][name]:.1f}" if name in NEW_CLASSES else ""
-                for title, key in [("New, from 5 added", "new"), ("New, refitted", "refit")]
-            },
-        }
-        for name in dict.fromkeys([*NEW_CLASSES, worst])
-    ]

@@ -34,7 +34,7 @@ def new_classes(study: Study) -> dict[str, Any]:
         before = study.evaluate(model, rest).mean_iou
         model.add(examples)
         added = study.evaluate(model, test)
-        hidden = [hiding(entry, [label]) for entry in base.entries]
+        hidden = [_hiding(entry, label) for entry in base.entries]
         refit = study.fit(replace(base, entries=[*hidden, *examples.entries]))
         found[name] = {
             "added": round(100 * added.per_class[name].iou, 2),
@@ -65,12 +65,10 @@ def suggestions(study: Study) -> dict[str, Any]:
     return found
 
 
-def hiding(entry: Entry, hidden: list[int]) -> Entry:
-    """With these classes unlabelled."""
-
+def _hiding(entry: Entry, label: int) -> Entry:
     def labels(size: tuple[int, int]) -> np.ndarray:
         drawn = entry.labels(size)
-        return np.where(np.isin(drawn, hidden), -1, drawn)
+        return np.where(drawn == label, -1, drawn)
 
     return replace(entry, labels=labels)
 
