@@ -87,3 +87,13 @@ def test_tiles_are_chosen_for_what_they_gain_on_held_out_pixels(tiny, count, mon
 
 def test_detail_that_no_scale_can_see_gets_no_tiles(tiny):
     assert chosen_scale(tiny, blocks(42), [(60, 140, 50)] * 2) == 0
+
+
+@pytest.mark.parametrize("by_size", [0, 0.9])
+def test_strokes_leave_the_scale_to_the_objects_sizes(tiny, by_size, monkeypatch):
+    monkeypatch.setattr(scale_search, "scale_for_objects", lambda *_: by_size)
+
+    def strokes(rng):
+        return np.where(np.arange(336) % 9 < 2, blocks(14)(rng), -1)
+
+    assert chosen_scale(tiny, strokes, [(60, 140, 50), (220, 40, 40)]) == by_size

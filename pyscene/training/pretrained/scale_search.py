@@ -28,6 +28,8 @@ MARGIN = 0.02
 """The mean IoU that each doubling must gain, since it takes four times as long."""
 PRIOR = 0.06
 """The gain that is assumed for the scale that the objects' sizes call for."""
+LEAST_LABELLED = 0.5
+"""The share of a typical mask. Strokes show no outlines, so they cannot score a scale."""
 RIDGE, BALANCE = 0.3, 0.3
 
 
@@ -51,7 +53,11 @@ def choose_scale(
     """0 for whole scenes. The backbone runs only if some finer scale is worth a trial."""
     by_size = scale_for_objects(data, settings.short_side, backbone.cell)
     some = data.subset(range(0, len(data), -(-len(data) // IMAGES)))
-    whole = float(np.median([settings.short_side / min(one.labels.shape) for one in some]))
+    measured = [(min(labels.shape), np.mean(labels >= 0)) for _, _, labels in some]
+    side, labelled = np.median(measured, axis=0).tolist()
+    if labelled < LEAST_LABELLED:
+        return by_size
+    whole = settings.short_side / side
     scales = [by_size] if by_size else []
     for scale in (min(whole * zoom, 1) for zoom in ZOOMS):
         if all(max(scale / one, one / scale) >= WORTH_TILES for one in scales):
