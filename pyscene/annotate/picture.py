@@ -33,9 +33,7 @@ def stretches(paths: Sequence[Path]) -> dict[tuple[int, str], Stretch]:
             break
         samples.setdefault(form, []).append(bands[::step, ::step].reshape(-1, 1, form[0]))
         names[form] = band_names(path)
-    return {
-        f: Stretch.fit(np.ma.concatenate(parts), names[f], False) for f, parts in samples.items()
-    }
+    return {f: Stretch.fit(np.ma.concatenate(parts), names[f]) for f, parts in samples.items()}
 
 
 class Picture:
@@ -51,9 +49,7 @@ class Picture:
         height, width, count = self.bands.shape
         self.shape, step = (height, width), sampling_step(self.bands.shape)
         self.sample = self.bands[::step, ::step]
-        self.stretch = shared.get((count, self.bands.dtype.name)) or Stretch.fit(
-            self.sample, (), False
-        )
+        self.stretch = shared.get((count, self.bands.dtype.name)) or Stretch.fit(self.sample, ())
         self.rgb = np.asarray(self.stretch.apply(self.bands))
         is_masked = np.ma.is_masked(self.bands)
         self.nodata = np.asarray(np.ma.getmaskarray(self.bands).all(2)) if is_masked else None
@@ -105,7 +101,7 @@ class Picture:
 
     def stretch_of(self, bands: Sequence[int]) -> Stretch:
         """Each band over its own range in this image."""
-        parts = [Stretch.fit(self.sample[..., [band]], (), False) for band in bands]
+        parts = [Stretch.fit(self.sample[..., [band]], ()) for band in bands]
         low, gain = np.array([(part.low[0], part.gain[0]) for part in parts]).T
         return Stretch(list(bands), low, gain)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 Color = tuple[int, int, int]
 
 BLACK = (0, 0, 0)
+LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in a grey
 
 
 def from_hex(text: str) -> Color:

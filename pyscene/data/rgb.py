@@ -58,7 +58,7 @@ class Stretch(NamedTuple):
     gain: np.ndarray
 
     @classmethod
-    def fit(cls, sample: np.ndarray, names: Sequence[str], as_photo: bool) -> "Stretch":
+    def fit(cls, sample: np.ndarray, names: Sequence[str], as_photo: bool = False) -> "Stretch":
         """From h×w×C pixels that are spread evenly over the image."""
         count = sample.shape[2]
         bands = _color_bands(names) or list(range(count))

@@ -653,7 +653,8 @@ def test_white_needs_a_name_where_a_table_has_several_objects(tmp_path):
 )
 def test_colour_masks_that_were_converted_to_grey(tmp_path, colors, table):
     with_masks(tmp_path, Image.fromarray(bands(*colors)).convert("L"), table=table)
-    assert band_names(open_dataset(tmp_path)) == ["roof", "lawn", "pool"]
+    assert band_names(data := open_dataset(tmp_path)) == ["roof", "lawn", "pool"]
+    assert any("greys are read as" in note for note in data.notes)
 
 
 def test_255_is_the_foreground_under_imagejs_inverting_palette(tmp_path):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pyscene.data.colors import voc_color
+from pyscene.data.colors import LUMA, voc_color
 from pyscene.data.masks.antialiasing import (
     MANY_BLENDS,
     SMALL_ID,
@@ -49,7 +49,7 @@ def name_ids(
             "unknown; save all the masks in one way"
         )
 
-    if ignored.isdisjoint(ids[1:]) and (levels := _name_levels(ids, table)):
+    if ignored.isdisjoint(ids[1:]) and (levels := _name_levels(ids, table, source)):
         names = levels
     else:
         ignored |= void_ids(ids, table) - listed.keys()
@@ -100,14 +100,14 @@ def _blends(stats: MaskStatistics, table: Table | None, ignored: set[int]) -> se
     return blended
 
 
-def _name_levels(ids: list[int], table: Table | None) -> dict[int, str] | None:
+def _name_levels(ids: list[int], table: Table | None, source: Source) -> dict[int, str] | None:
     """White is a class among greys that rise evenly to it, or that a table has a name for."""
     if len(ids) < 2 or ids[-1] not in WHITES:
         return None
     if not table:
         names = [BACKGROUND, FOREGROUND] if ids[:-1] == [0] else list(map(str, ids))
         return dict(zip(ids, names, strict=True)) if are_even(ids) else None
-    if by_grey := _as_luminance(table, ids):
+    if by_grey := _as_luminance(table, ids, source):
         return by_grey
     if any(row.id == ids[-1] for row in table.rows) or (are_counted(ids) and not are_even(ids)):
         return None
@@ -146,12 +146,17 @@ def _check_void(stats: MaskStatistics, ids: list[int], table: Table | None, is_v
         )
 
 
-def _as_luminance(table: Table, ids: list[int]) -> dict[int, str] | None:
+def _as_luminance(table: Table, ids: list[int], source: Source) -> dict[int, str] | None:
     """Masks in the table's colours, or else in VOC's, that were converted to grey."""
     colors = {row.name: row.color or voc_color(number) for number, row in table.by_id.items()}
-    greys = {name: np.dot(color, (0.299, 0.587, 0.114)) for name, color in colors.items()}
+    greys = {name: np.dot(color, LUMA) for name, color in colors.items()}
     fits = {i: [name for name, grey in greys.items() if abs(grey - i) < 1] for i in ids}
-    return {i: fits[i][0] for i in ids} if all(len(f) == 1 for f in fits.values()) else None
+    if any(len(names) != 1 for names in fits.values()):
+        return None
+    found = {i: names[0] for i, names in fits.items()}
+    if len(ids) > 2 or ids[-1] not in WHITES:  # black and white need no explaining
+        source.notes.append(f"{table.origin}: the greys are read as its classes' colours, {found}")
+    return found
 
 
 def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> dict[int, str]:
@@ -174,7 +179,7 @@ def _number(table: Table, ids: list[int], ignored: set[int], source: Source) -> 
             f"{table.origin}: names {len(names)} classes, but the masks' ids run from 0 to {top}. "
             "If 0 is unlabelled, pass --unlabelled 0; if it is a class, name it first"
         )
-    if top > len(names) and (by_grey := _as_luminance(table, ids)):
+    if top > len(names) and (by_grey := _as_luminance(table, ids, source)):
         return by_grey
     if top > len(names) == len(ids) and (0 in ids or not first_is_filler):
         in_order = dict(zip(ids, names, strict=True))

@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyscene.data.colors import LUMA
 from pyscene.model.filters import blur, filter_bank
 from pyscene.training.optimizer import OptimizerConfig
 from pyscene.training.pretrained.decoder import DecoderView
 from pyscene.training.trainer import Stage, Trainer
 
-SIGMA, LUMA = 3, (0.299, 0.587, 0.114)
+SIGMA = 3
 HIDDEN, STEPS, BATCH, NOISE = 48, 300, 512, 0.3
 MAX_PIXELS = 20_000  # of one view, to train on
 PIXEL_POWER, CELL_POWER, CELL_POWER_RANGE = 0.75, 0.6, (0.25, 1)
